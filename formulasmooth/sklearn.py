@@ -8,10 +8,9 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.errors import Error, one_of
-from formulasmooth._formula import Table
+from formulasmooth._base import Error, one_of
+from formulasmooth._formula import Table, quote
 from formulasmooth._formula.language.formula import parse, require_text
-from formulasmooth._formula.language.tokens import quote
 from formulasmooth._models.classify.model import classify
 
 try:

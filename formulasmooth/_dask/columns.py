@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from formulasmooth._base.errors import Error, listing
+from formulasmooth._base import Error, listing
 
 
 def without_rows(collection: Any) -> Any:

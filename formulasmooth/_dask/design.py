@@ -7,23 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from formulasmooth._base.errors import Error
-from formulasmooth._base.threads import fieldwise
+from formulasmooth._base import Error, fieldwise
 from formulasmooth._dask.partitions import Partitions
 from formulasmooth._dask.sample import Counts, PartitionedSample, Tally, count_levels, merge_counts, tally
 from formulasmooth._dask.survey import survey
-from formulasmooth._formula.design import Design
+from formulasmooth._formula import Design, Evaluator, Factor, Learnt, Node, Table, is_dask
 from formulasmooth._formula.env import is_column, used_names
-from formulasmooth._formula.evaluate import Evaluator, Learnt
 from formulasmooth._formula.language.formula import Expression, Formula, require_text
-from formulasmooth._formula.language.syntax import Node, name_node
+from formulasmooth._formula.language.syntax import name_node
 from formulasmooth._formula.learn import Accepted, CompleteRows, Response, learn, parse_for, row_by_row
 from formulasmooth._formula.limits import MAX_COLUMNS
 from formulasmooth._formula.observe import Gaps, Observed, Weighted, observe_source
 from formulasmooth._formula.sample import Sample
-from formulasmooth._formula.table import Table
-from formulasmooth._formula.values import Factor
-from formulasmooth._formula.weights import is_dask
 
 # The size checks count at most this many rows, as only one partition is in memory at a time. It is enough
 # for the widest model allowed to pass the check that a term has fewer columns than rows.

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Positions, Vector
+from formulasmooth._base import Positions, Vector
 from formulasmooth._formula import ModelFrame
 
 # A fit to so many rows is three steps from that to 1e8, and they bracket a quartile within 2% of the rows.

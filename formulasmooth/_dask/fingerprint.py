@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.errors import Error
-from formulasmooth._base.threads import blocks
-from formulasmooth._formula.table import Table
+from formulasmooth._base import Error, blocks
+from formulasmooth._formula import Table
 
 # The number of hashes kept. If one row in 500 changes, they fail to show it about once in 3,600 times.
 SAMPLED = 4096

@@ -7,13 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Vector
-from formulasmooth._base.errors import Error
-from formulasmooth._base.threads import fieldwise
+from formulasmooth._base import Error, Matrix, Vector, fieldwise
 from formulasmooth._dask.sample import MOST_DISTINCT
 from formulasmooth._dask.source import Partitioned
 from formulasmooth._formula import DesignRows, Smooth
-from formulasmooth._numerics.line import distinct
+from formulasmooth._numerics import distinct
 
 
 @dataclass(frozen=True)

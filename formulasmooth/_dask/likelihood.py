@@ -6,23 +6,16 @@ from typing import Any, cast
 
 import numpy as np
 
-from formulasmooth._base.arrays import Vector
-from formulasmooth._base.threads import fieldwise
+from formulasmooth._base import Vector, fieldwise
 from formulasmooth._dask.scoring import PartitionedProblem
 from formulasmooth._dask.source import Partitioned
 from formulasmooth._engine.rows import DataTotals
-from formulasmooth._families.family import Family
-from formulasmooth._families.response import read_response, response_rows
-from formulasmooth._numerics.qr import origin
-from formulasmooth._smoothing.basis import BasisSmoother
-from formulasmooth._smoothing.protocol import Smoother
-from formulasmooth._state.call import Call
+from formulasmooth._families import Family, read_response, response_rows
+from formulasmooth._numerics import origin
+from formulasmooth._smoothing import BasisSmoother, Smoother
+from formulasmooth._state import Call, FittedRows, InMemory, Method, RowSource, Workings
 from formulasmooth._state.generalised import GlmLikelihood, GlmRows, Maximised, null_deviance
-from formulasmooth._state.likelihood import FittedRows
-from formulasmooth._state.method import Method
 from formulasmooth._state.projection import aliasing_limits
-from formulasmooth._state.source import InMemory, RowSource
-from formulasmooth._state.workings import Workings
 
 
 def problem_on_partitions(call: Call, family: Family, **how: Any) -> PartitionedProblem:

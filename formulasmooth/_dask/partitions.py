@@ -3,13 +3,11 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NoReturn
 
-from formulasmooth._base.errors import Error
-from formulasmooth._base.threads import Merge, fieldwise
+from formulasmooth._base import Error, Merge, fieldwise
 from formulasmooth._dask.columns import require_matching, with_column, without_rows
 from formulasmooth._dask.fingerprint import Fingerprint
 from formulasmooth._dask.passes import Task, one_pass
-from formulasmooth._formula.table import Table
-from formulasmooth._formula.weights import LazyColumn, is_dask
+from formulasmooth._formula import LazyColumn, Table, is_dask
 
 
 def is_partitioned(data: Any) -> bool:

@@ -7,9 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from formulasmooth._base.errors import Error
-from formulasmooth._base.threads import Merge, as_worker, blocks, serial_blas
-from formulasmooth._formula.table import Table
+from formulasmooth._base import Error, Merge, blocks, serial_blas
+from formulasmooth._base.threads import as_worker
+from formulasmooth._formula import Table
 
 FAN_IN = 8  # results that one task merges
 

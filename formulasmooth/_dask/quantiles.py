@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector
+from formulasmooth._base import Matrix, Positions, Vector
 
 SKETCH_SIZE = 2**15  # values in a sketch: half a megabyte, and usually enough to finish in two passes
 LIKELY_SIZE = 2**21  # the same within a bracket from a sample: 32 MB, and enough for 1e8 rows in one pass

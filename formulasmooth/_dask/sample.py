@@ -9,15 +9,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Positions, Vector
-from formulasmooth._base.caching import cached
-from formulasmooth._base.errors import Error
-from formulasmooth._base.threads import Merge, fieldwise
+from formulasmooth._base import Error, Merge, Positions, Vector, cached, fieldwise
 from formulasmooth._dask.quantiles import exact_quantiles
+from formulasmooth._formula import Factor, Times, numbers, vector
 from formulasmooth._formula.limits import MAX_COLUMNS
 from formulasmooth._formula.sample import Sample, observed_numbers
 from formulasmooth._formula.untidy import refuse_unparsed
-from formulasmooth._formula.values import Factor, Times, missing, numbers, vector
+from formulasmooth._formula.values import missing
 
 MOST_DISTINCT = 5_000_000  # the most distinct numbers to collect on the client, which take 40 MB
 

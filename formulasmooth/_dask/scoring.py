@@ -10,9 +10,7 @@ from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 
-from formulasmooth._base.arrays import Mask, Matrix, Points, Positions, Vector, dot
-from formulasmooth._base.errors import Error
-from formulasmooth._base.threads import Merge, fieldwise
+from formulasmooth._base import Error, Mask, Matrix, Merge, Points, Positions, Vector, dot, fieldwise
 from formulasmooth._dask.partitions import refuse_to_collect
 from formulasmooth._dask.source import Partitioned
 from formulasmooth._engine.irls import WILD_DEVIANCE, NotConverged, maximise_from
@@ -21,15 +19,14 @@ from formulasmooth._engine.rows import DataTotals, HeldRows, ModelRows, Pass, Ro
 from formulasmooth._engine.scoring import Iterate, Scoring
 from formulasmooth._engine.separation import find_ray
 from formulasmooth._engine.theta import theta_sums
-from formulasmooth._families.family import Family
+from formulasmooth._families import Family, NegativeBinomial, response_rows
 from formulasmooth._families.gamma import Gamma
-from formulasmooth._families.negative_binomial import NegativeBinomial
-from formulasmooth._families.response import response_rows
 from formulasmooth._families.saturated import Saturated, saturated
 from formulasmooth._families.tweedie import Tweedie
-from formulasmooth._numerics.qr import QRFactor, merge
+from formulasmooth._numerics import QRFactor
+from formulasmooth._numerics.qr import merge
+from formulasmooth._state import InMemory
 from formulasmooth._state.generalised import problem_of
-from formulasmooth._state.source import InMemory
 
 R = TypeVar("R")
 

@@ -6,24 +6,20 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from formulasmooth._base.arrays import Points, Vector
+from formulasmooth._base import Merge, Points, Vector, fieldwise
 from formulasmooth._base.errors import is_number
-from formulasmooth._base.threads import Merge, fieldwise
 from formulasmooth._dask.design import learn_design
 from formulasmooth._dask.few_rows import joined, sample_of, sample_share, witnesses_of
 from formulasmooth._dask.fingerprint import Fingerprint
 from formulasmooth._dask.partitions import Partitions, is_partitioned, refuse_to_collect
 from formulasmooth._dask.quantiles import exact_quantiles, likely_brackets, merge_sketches, sketch
 from formulasmooth._families.response import without_empty_rows
-from formulasmooth._formula import Design, Table
-from formulasmooth._formula.frame import frame_with_gaps, frozen_frame, notes_on
-from formulasmooth._formula.limits import require_squares
+from formulasmooth._formula import Design, LazyColumn, Table, frozen_frame, require_squares
+from formulasmooth._formula.frame import frame_with_gaps, notes_on
 from formulasmooth._formula.observe import Gaps
-from formulasmooth._formula.weights import LazyColumn
-from formulasmooth._numerics.qr import QRFactor, merge, reduce
-from formulasmooth._numerics.rank import column_norms
-from formulasmooth._state.call import Call
-from formulasmooth._state.source import InMemory, RowAccount, SummarisedSource, Totals
+from formulasmooth._numerics import QRFactor, column_norms, reduce
+from formulasmooth._numerics.qr import merge
+from formulasmooth._state import Call, InMemory, RowAccount, SummarisedSource, Totals
 
 R = TypeVar("R")
 

@@ -8,14 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.errors import Error
+from formulasmooth._base import Error
 from formulasmooth._dask.partitions import Partitions
-from formulasmooth._formula.columns import ColumnType, column_type, read_column, tidied
-from formulasmooth._formula.labels import label
+from formulasmooth._formula import ColumnType, Factor, Table, label, read_column, read_weights
+from formulasmooth._formula.columns import column_type, tidied
 from formulasmooth._formula.observe import no_weighted_rows
-from formulasmooth._formula.table import Table
-from formulasmooth._formula.values import Factor
-from formulasmooth._formula.weights import read_weights
 
 SPECIMEN_ROWS = 64  # enough to show the type of each term, and few enough to send from every partition
 

@@ -10,8 +10,7 @@ from functools import partial
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotrs, dtrtri
 
-from formulasmooth._base.arrays import Matrix, Vector
-from formulasmooth._base.caching import cached
+from formulasmooth._base import Matrix, Vector, cached
 from formulasmooth._engine.far_rows import FAR
 from formulasmooth._engine.maximum import PenalisedFit
 from formulasmooth._engine.newton import newton_states

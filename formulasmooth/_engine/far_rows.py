@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from formulasmooth._base.arrays import Matrix, Points, Positions, Vector
+from formulasmooth._base import Matrix, Points, Positions, Vector
 from formulasmooth._engine.rows import Submatrix
-from formulasmooth._numerics.qr import each_block
-from formulasmooth._smoothing.least_squares import LeastSquares
+from formulasmooth._numerics import each_block
+from formulasmooth._smoothing import LeastSquares
 
 FAR = 1e3  # a row this many spreads from a column's median costs the information about six digits
 SAMPLE_ROWS = 500  # enough to place a column's median and its spread

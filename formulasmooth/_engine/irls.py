@@ -7,15 +7,14 @@ from itertools import islice
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Vector, dot
-from formulasmooth._base.errors import Error
+from formulasmooth._base import Error, Matrix, Vector, dot
 from formulasmooth._engine.newton import newton_states
 from formulasmooth._engine.rows import HeldRows, RowPass
 from formulasmooth._engine.scoring import Iterate, Scoring
 from formulasmooth._engine.separation import Ray, find_ray
-from formulasmooth._families.family import Family
+from formulasmooth._families import Family
 from formulasmooth._families.links import EPS
-from formulasmooth._numerics.rank import Solution, column_norms
+from formulasmooth._numerics import Solution, column_norms
 
 TOLERANCE = 1e-9  # the iterations stop at a step of this many standard errors, well below printed digits
 DEVIANCE_TOLERANCE = 1e-6  # this is enough if only the deviance is wanted, as its error is the step squared

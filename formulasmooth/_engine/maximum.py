@@ -15,13 +15,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotrs, dtrtri
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector, dot
-from formulasmooth._base.caching import cached
+from formulasmooth._base import Matrix, Positions, Vector, cached, dot
 from formulasmooth._engine.newton import newton_states
 from formulasmooth._engine.objective import Objective, Summed
 from formulasmooth._families.links import EPS
-from formulasmooth._numerics.elimination import CrossProducts, Elimination, by_factor
-from formulasmooth._numerics.rank import column_norms
+from formulasmooth._numerics import CrossProducts, Elimination, by_factor, column_norms
 from formulasmooth._terms.components import Layout
 
 TOLERANCE = 1e-13  # a smaller fall in deviance would move the estimates by 3e-7 standard errors

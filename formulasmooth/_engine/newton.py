@@ -3,8 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Protocol, TypeVar
 
-from formulasmooth._base.arrays import Matrix
-from formulasmooth._base.threads import progress
+from formulasmooth._base import Matrix, progress
 
 MOST_STEPS = 200  # a guard against an endless loop: an ordinary fit takes under 10, and a separated one 40
 MOST_HALVINGS = 80  # a row deep in the wrong tail has almost no weight, and can make the step 1e20 too long

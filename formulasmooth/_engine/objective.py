@@ -13,13 +13,11 @@ from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector
-from formulasmooth._base.caching import cached
-from formulasmooth._base.threads import blocks, each, fieldwise
+from formulasmooth._base import Matrix, Positions, Vector, blocks, cached, each, fieldwise
 from formulasmooth._engine.rows import LARGEST_SUM
-from formulasmooth._families.density import Density, RowFamily
-from formulasmooth._numerics.elimination import CrossProducts, Elimination
-from formulasmooth._numerics.group_columns import BlockColumns
+from formulasmooth._families import Density
+from formulasmooth._families.density import RowFamily
+from formulasmooth._numerics import BlockColumns, CrossProducts, Elimination
 from formulasmooth._numerics.nested import penalised_products
 
 R = TypeVar("R")

@@ -7,17 +7,15 @@ from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from formulasmooth._base.arrays import Mask, Matrix, Points, Positions, Vector
-from formulasmooth._base.caching import cached
+from formulasmooth._base import Mask, Matrix, Points, Positions, Vector, cached
 from formulasmooth._engine.irls import from_guess, from_warm_start
 from formulasmooth._engine.rows import Blocks, DataTotals, HeldRows, ModelRows, Submatrix, pilot_rows
 from formulasmooth._engine.scoring import Iterate, Scoring
 from formulasmooth._engine.separation import null_space, with_infinities
-from formulasmooth._families.family import Family
+from formulasmooth._families import Family
 from formulasmooth._families.saturated import Saturated, saturated
-from formulasmooth._numerics.qr import QRFactor, origin
-from formulasmooth._numerics.rank import Solution, unshift
-from formulasmooth._smoothing.least_squares import LeastSquares
+from formulasmooth._numerics import QRFactor, Solution, origin, unshift
+from formulasmooth._smoothing import LeastSquares
 
 P = TypeVar("P", bound="Problem")
 

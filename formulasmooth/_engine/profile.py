@@ -8,13 +8,12 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector
-from formulasmooth._base.threads import progress
+from formulasmooth._base import Matrix, Positions, Vector, progress
 from formulasmooth._engine.irls import NotConverged, iterate
 from formulasmooth._engine.maximum import PenalisedFit, Shrinkage, ascend
 from formulasmooth._engine.objective import Objective, Summed
 from formulasmooth._engine.scoring import Iterate, Scoring
-from formulasmooth._numerics.rank import unshift
+from formulasmooth._numerics import unshift
 
 # The search ends when the root of the rise in deviance has this relative error. One more Newton step
 # follows, which squares the error and leaves the limit good to about 1e-7 standard errors.

@@ -5,9 +5,9 @@ from typing import Any, Self, cast
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Vector, dot
+from formulasmooth._base import Matrix, Vector, dot
 from formulasmooth._engine.objective import ResponseRows, Summed
-from formulasmooth._numerics.elimination import CrossProducts, Elimination
+from formulasmooth._numerics import CrossProducts, Elimination
 
 
 @dataclass(frozen=True, eq=False)

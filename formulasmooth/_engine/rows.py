@@ -8,12 +8,11 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Points, Positions, Vector, dot
-from formulasmooth._base.caching import cached
-from formulasmooth._base.threads import blocks, each
-from formulasmooth._families.family import Family
-from formulasmooth._numerics.qr import BLOCK_ROWS, WIDE, QRFactor, occupied, reduce
-from formulasmooth._smoothing.basis import weighted_gram
+from formulasmooth._base import Matrix, Points, Positions, Vector, blocks, cached, dot, each
+from formulasmooth._families import Family
+from formulasmooth._numerics import QRFactor, reduce
+from formulasmooth._numerics.qr import BLOCK_ROWS, WIDE, occupied
+from formulasmooth._smoothing import weighted_gram
 
 R = TypeVar("R")
 

@@ -8,15 +8,14 @@ from typing import Any, cast
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dtrtri
 
-from formulasmooth._base.arrays import Matrix, Vector
-from formulasmooth._base.caching import cached
+from formulasmooth._base import Matrix, Vector, cached
 from formulasmooth._engine.objective import LinearPredictor, ResponseRows, Summed, added, unless_ones
 from formulasmooth._engine.rows import HeldRows, ModelRows, Pass, RowPass
-from formulasmooth._families.family import Family
+from formulasmooth._families import Family
 from formulasmooth._families.joint import joint
+from formulasmooth._numerics import QRFactor, Solution, solve
 from formulasmooth._numerics.penalised import square_triangle
-from formulasmooth._numerics.qr import LARGEST_SQUARES, QRFactor
-from formulasmooth._numerics.rank import Solution, solve
+from formulasmooth._numerics.qr import LARGEST_SQUARES
 
 GRAM_CONDITION = 300  # cross-products square the condition, so this leaves eleven digits
 LOOSE_CONDITION = 1e4  # and this eight, which is enough for a penalised fit or for Newton's step

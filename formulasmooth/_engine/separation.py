@@ -10,12 +10,11 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from formulasmooth._base.arrays import Mask, Matrix, Points, Positions, Vector
-from formulasmooth._base.threads import fieldwise
+from formulasmooth._base import Mask, Matrix, Points, Positions, Vector, fieldwise
 from formulasmooth._engine.rows import DataTotals, HeldRows, Pass, RowPass, Submatrix
 from formulasmooth._engine.scoring import Iterate, Scoring
-from formulasmooth._numerics.qr import QRFactor, each_block, merge
-from formulasmooth._numerics.rank import Solution, column_norms, solve, unshift
+from formulasmooth._numerics import QRFactor, Solution, column_norms, each_block, solve, unshift
+from formulasmooth._numerics.qr import merge
 
 NEARLY_EXACT = 1e-3  # a row whose residual is a larger share of the largest response is not yet suspect
 NEGLIGIBLE = 1e-10  # a sum that is this small a share of its terms' sizes is zero but for rounding error

@@ -6,11 +6,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix
-from formulasmooth._base.threads import blocks, each
+from formulasmooth._base import Matrix, blocks, each
 from formulasmooth._engine.leverage import FEW_PREDICTORS
 from formulasmooth._engine.objective import BLOCK_ROWS, ResponseRows
-from formulasmooth._numerics.elimination import Elimination
+from formulasmooth._numerics import Elimination
 
 R = TypeVar("R")
 

@@ -5,16 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector
-from formulasmooth._base.caching import cached
-from formulasmooth._base.threads import progress
+from formulasmooth._base import Matrix, Positions, Vector, cached, progress
 from formulasmooth._engine.problem import Estimate, GlmProblem, Problem
 from formulasmooth._engine.scoring import Scoring
 from formulasmooth._engine.theta import maximise
-from formulasmooth._families.links import Log, Logit
-from formulasmooth._numerics.rank import solve
-from formulasmooth._smoothing.criteria import ratio
-from formulasmooth._smoothing.submodels import Submodel, Submodels
+from formulasmooth._families import Log, Logit
+from formulasmooth._numerics import solve
+from formulasmooth._smoothing import Submodel, Submodels, ratio
 
 BOUND_CONDITION = 1e4  # a bound solves normal equations, which keep eight digits up to this condition
 BOUND_SLACK = 1e-7  # the share of the deviance by which a bound is lowered, to cover that rounding

@@ -12,17 +12,17 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector, dot
+from formulasmooth._base import Matrix, Positions, Vector, dot
 from formulasmooth._engine.irls import NotConverged, iterate
 from formulasmooth._engine.maximum import PenalisedFit, Shrinkage, ascend
 from formulasmooth._engine.objective import Summed
 from formulasmooth._engine.problem import Estimate, P, Problem
 from formulasmooth._engine.rows import HeldRows, RowPass
 from formulasmooth._engine.scoring import LOOSE_CONDITION, Iterate, Scoring
-from formulasmooth._families.negative_binomial import NegativeBinomial
+from formulasmooth._families import NegativeBinomial
 from formulasmooth._families.saturated import saturated
-from formulasmooth._numerics.elimination import Elimination
-from formulasmooth._smoothing.recall import recalled
+from formulasmooth._numerics import Elimination
+from formulasmooth._smoothing import recalled
 
 # The last step squares the error. It gains at most so much for each row, and so much in all.
 LAST_GAIN, MOST_LAST_GAIN = 1e-10, 1e-5

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from formulasmooth._base.arrays import Vector
+from formulasmooth._base import Vector
 from formulasmooth._families.binomial import Binomial, beta_distribution
 from formulasmooth._families.density import Density, Parameter, log_chances
 from formulasmooth._families.distribution import Distribution

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import log_ndtr, logit, ndtri
 
-from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base import Matrix, Vector
 from formulasmooth._families.density import Density, log_chances
 from formulasmooth._families.family import Family
 from formulasmooth._families.links import Identity, Log

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from math import comb
 
-from formulasmooth._base.arrays import Vector
+from formulasmooth._base import Vector
 
 
 def product(f: Sequence[Vector], g: Sequence[Vector]) -> list[Vector]:

@@ -12,8 +12,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from formulasmooth._base.arrays import Mask, Vector, dot
-from formulasmooth._base.threads import blocks
+from formulasmooth._base import Mask, Vector, blocks, dot
 from formulasmooth._families.density import Density, Parameter
 from formulasmooth._families.derivatives import composition, of_power, product, quotient
 from formulasmooth._families.distribution import Distribution

@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from formulasmooth._base.arrays import Mask, Matrix, Vector
-from formulasmooth._base.errors import Error
+from formulasmooth._base import Error, Mask, Matrix, Vector
 from formulasmooth._families.density import Density, log_chances
 from formulasmooth._families.distribution import Distribution
 from formulasmooth._families.family import Family

@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from formulasmooth._base.arrays import Mask, Vector
+from formulasmooth._base import Mask, Vector
 from formulasmooth._families.derivatives import of_power, product
 
 EPS = float(np.finfo(float).eps)

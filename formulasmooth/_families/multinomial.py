@@ -5,7 +5,7 @@ from typing import cast
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector
+from formulasmooth._base import Matrix, Positions, Vector
 from formulasmooth._families.density import Density
 
 LEAST_LOG = -100  # of a probability. Products of smaller ones would be subnormal, and slow

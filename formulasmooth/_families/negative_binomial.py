@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import betainc, betaln, gammaln, xlogy
 
-from formulasmooth._base.arrays import Vector
+from formulasmooth._base import Vector
 from formulasmooth._families.density import Density, Parameter, log_chances, tabulated
 from formulasmooth._families.derivatives import product, quotient
 from formulasmooth._families.distribution import Distribution

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base import Matrix, Vector
 from formulasmooth._families.density import Density
 from formulasmooth._families.multinomial import LEAST_LOG
 

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy.special import gammainc, gammaincc, gammaln
 
-from formulasmooth._base.arrays import Vector, are_whole
+from formulasmooth._base import Vector, are_whole
 from formulasmooth._families.density import Density, tabulated
 from formulasmooth._families.distribution import Distribution
 from formulasmooth._families.family import Family, divergence

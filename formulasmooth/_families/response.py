@@ -5,13 +5,11 @@ from dataclasses import replace
 import numpy as np
 from scipy.linalg.blas import dnrm2
 
-from formulasmooth._base.arrays import Mask, Vector, are_whole
-from formulasmooth._base.errors import Error, listing, warn
+from formulasmooth._base import Error, Mask, Vector, are_whole, listing, warn
 from formulasmooth._families.family import Family
 from formulasmooth._families.joint import joint
 from formulasmooth._families.negative_binomial import NegativeBinomial
-from formulasmooth._formula import ModelFrame
-from formulasmooth._formula.limits import require_squares
+from formulasmooth._formula import ModelFrame, require_squares
 
 SUCCESSES_TOLERANCE = 1e-3  # proportions are often rounded, and R allows their successes this much error
 

@@ -9,8 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from formulasmooth._base.arrays import Positions, Vector
-from formulasmooth._base.threads import blocks, each
+from formulasmooth._base import Positions, Vector, blocks, each
 from formulasmooth._families.family import Family
 from formulasmooth._families.gamma import Gamma, InverseGaussian
 from formulasmooth._families.tweedie import SERIES_ROWS, Tweedie

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtr
 
-from formulasmooth._base.arrays import Vector
+from formulasmooth._base import Vector
 from formulasmooth._families.density import Density, Parameter
 from formulasmooth._families.distribution import Distribution
 from formulasmooth._families.family import Family

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.special import gammainc, gammaincc, gammaln, xlogy
 
-from formulasmooth._base.arrays import Mask, Vector
-from formulasmooth._base.threads import blocks
+from formulasmooth._base import Mask, Vector, blocks
 from formulasmooth._families.density import Density, Parameter
 from formulasmooth._families.derivatives import of_power
 from formulasmooth._families.distribution import Distribution, Draw

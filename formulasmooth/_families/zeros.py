@@ -5,7 +5,7 @@ The last linear predictor is the logit of the chance of a zero that does not com
 
 import numpy as np
 
-from formulasmooth._base.arrays import Mask, Vector
+from formulasmooth._base import Mask, Vector
 from formulasmooth._families.density import Density, log_chances
 
 

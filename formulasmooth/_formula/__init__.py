@@ -9,13 +9,26 @@
 ``learn.learn`` runs steps 2 and 3, both for ``model_frame`` and for data in partitions.
 """
 
-from formulasmooth._formula.design import Coordinates as Coordinates
-from formulasmooth._formula.design import Design as Design
-from formulasmooth._formula.design import DesignRows as DesignRows
-from formulasmooth._formula.design import Term as Term
-from formulasmooth._formula.frame import ModelFrame as ModelFrame
-from formulasmooth._formula.frame import model_frame as model_frame
-from formulasmooth._formula.groups import Grouping as Grouping
-from formulasmooth._formula.smooths import Smooth as Smooth
-from formulasmooth._formula.table import Table as Table
-from formulasmooth._formula.update import update_formula as update_formula
+from formulasmooth._formula.blocks import Part, TermBlock
+from formulasmooth._formula.columns import ColumnType, read_column
+from formulasmooth._formula.design import Design, DesignRows, Term
+from formulasmooth._formula.evaluate import Evaluator, Learnt
+from formulasmooth._formula.frame import ModelFrame, frozen_frame, model_frame
+from formulasmooth._formula.groups import Grouping, RandomTerm, sorted_codes
+from formulasmooth._formula.labels import label
+from formulasmooth._formula.language.syntax import Node
+from formulasmooth._formula.language.tokens import quote
+from formulasmooth._formula.limits import require_squares
+from formulasmooth._formula.smooths import Smooth
+from formulasmooth._formula.table import Table
+from formulasmooth._formula.update import part_argument, update_formula
+from formulasmooth._formula.values import Factor, Times, as_factor, numbers, vector
+from formulasmooth._formula.variables import Variable
+from formulasmooth._formula.weights import LazyColumn, is_dask, read_weights
+
+__all__ = [
+    "ColumnType", "Design", "DesignRows", "Evaluator", "Factor", "Grouping", "LazyColumn", "Learnt",
+    "ModelFrame", "Node", "Part", "RandomTerm", "Smooth", "Table", "Term", "TermBlock", "Times", "Variable",
+    "as_factor", "frozen_frame", "is_dask", "label", "model_frame", "numbers", "part_argument", "quote",
+    "read_column", "read_weights", "require_squares", "sorted_codes", "update_formula", "vector",
+]  # fmt: skip

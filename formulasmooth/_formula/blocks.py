@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix
-from formulasmooth._base.caching import cached
+from formulasmooth._base import Matrix, cached
 from formulasmooth._formula.contrasts import Coding
 
 

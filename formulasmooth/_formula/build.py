@@ -4,8 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from formulasmooth._base.arrays import require_memory
-from formulasmooth._base.errors import Error
+from formulasmooth._base import Error, require_memory
 from formulasmooth._formula.blocks import Part, TermBlock
 from formulasmooth._formula.columns import ColumnType
 from formulasmooth._formula.contrasts import Coding, code

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Vector
-from formulasmooth._base.errors import Error
+from formulasmooth._base import Error, Vector
 from formulasmooth._formula.foreign import to_series
 from formulasmooth._formula.labels import label, tidy
 from formulasmooth._formula.values import Factor, Times, as_factor, logical, missing, numbers

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import patsy
 
-from formulasmooth._base.arrays import Matrix, require_memory
-from formulasmooth._base.errors import Error, listing
+from formulasmooth._base import Error, Matrix, listing, require_memory
 from formulasmooth._formula.labels import label
 from formulasmooth._formula.values import constants, describe, numbered
 

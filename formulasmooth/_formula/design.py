@@ -8,9 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector
-from formulasmooth._base.caching import cached
-from formulasmooth._base.errors import Error
+from formulasmooth._base import Error, Mask, Matrix, Positions, Vector, cached
 from formulasmooth._formula.blocks import TermBlock
 from formulasmooth._formula.evaluate import Evaluator, Learnt
 from formulasmooth._formula.groups import Grouping, RandomTerm

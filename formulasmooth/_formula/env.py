@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.errors import Error
+from formulasmooth._base import Error
 from formulasmooth._formula.columns import read_column
 from formulasmooth._formula.contrasts import own_contrasts
 from formulasmooth._formula.language.syntax import Node

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from formulasmooth._base.errors import Error
+from formulasmooth._base import Error
 from formulasmooth._formula.columns import ColumnType, column_type, conform, narrow_float, read_column
 from formulasmooth._formula.env import call_own, constant, fingerprint
 from formulasmooth._formula.functions import vocabulary

@@ -7,8 +7,7 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Vector
-from formulasmooth._base.errors import Error
+from formulasmooth._base import Error, Vector
 from formulasmooth._formula.columns import read_column
 from formulasmooth._formula.design import Design, DesignRows
 from formulasmooth._formula.env import is_column, used_names

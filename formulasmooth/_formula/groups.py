@@ -7,9 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Positions, Vector
-from formulasmooth._base.caching import cached
-from formulasmooth._base.errors import Error
+from formulasmooth._base import Error, Positions, Vector, cached
 from formulasmooth._formula.blocks import TermBlock
 from formulasmooth._formula.labels import INEXACT, MAX_EXACT_INTEGER, collation_key, label
 from formulasmooth._formula.values import Factor, Times, as_factor, vector

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.errors import Error, held_warnings, warn
+from formulasmooth._base import Error, held_warnings, warn
 from formulasmooth._formula.blocks import TermBlock
 from formulasmooth._formula.build import build_design
 from formulasmooth._formula.contrasts import Contrast

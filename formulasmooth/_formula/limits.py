@@ -1,7 +1,6 @@
 """How large a formula, its model matrix and its response may be."""
 
-from formulasmooth._base.arrays import require_memory
-from formulasmooth._base.errors import Error
+from formulasmooth._base import Error, require_memory
 
 MAX_COLUMNS = 20_000  # the triangular factor of so many columns takes 3.2 GB
 MAX_NESTING = 100  # this keeps parsing and evaluation within Python's recursion limit

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.errors import Error
+from formulasmooth._base import Error
 from formulasmooth._formula.env import is_column
 from formulasmooth._formula.table import Table
 from formulasmooth._formula.weights import aligned

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Mask, Positions, Vector
-from formulasmooth._base.errors import Error, listing
+from formulasmooth._base import Error, Mask, Positions, Vector, listing
 from formulasmooth._formula.evaluate import Evaluator
 from formulasmooth._formula.language.formula import Expression, Formula
 from formulasmooth._formula.table import Table

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import patsy
 
-from formulasmooth._base.arrays import Matrix
+from formulasmooth._base import Matrix
 from formulasmooth._formula.blocks import TermBlock
 from formulasmooth._formula.variables import Variable
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, ndtri
 
-from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base import Matrix, Vector
 from formulasmooth._formula.design import DesignRows
 from formulasmooth._formula.evaluate import Evaluator
 from formulasmooth._formula.functions.operators import BINARY

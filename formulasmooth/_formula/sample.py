@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Vector
-from formulasmooth._base.errors import Error
+from formulasmooth._base import Error, Vector
 from formulasmooth._formula.labels import INEXACT, MAX_EXACT_INTEGER, collation_key, label
 from formulasmooth._formula.limits import MAX_COLUMNS
 from formulasmooth._formula.values import Factor, as_factor, describe, numbers, vector

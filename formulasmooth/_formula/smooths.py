@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from formulasmooth._base.errors import Error
+from formulasmooth._base import Error
 from formulasmooth._formula.evaluate import Evaluator
 from formulasmooth._formula.language.formula import Formula, SmoothCall
 from formulasmooth._formula.values import count, describe, flag, is_number, items

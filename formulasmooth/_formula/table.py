@@ -12,9 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Positions
-from formulasmooth._base.caching import cached
-from formulasmooth._base.errors import Error, listing
+from formulasmooth._base import Error, Positions, cached, listing
 from formulasmooth._formula.columns import with_one_spelling
 from formulasmooth._formula.foreign import arrow_columns, copy_column, library_of, polars_columns, to_series
 from formulasmooth._formula.language.tokens import quote

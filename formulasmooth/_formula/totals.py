@@ -13,8 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector
-from formulasmooth._base.errors import Error, listing
+from formulasmooth._base import Error, Matrix, Positions, Vector, listing
 from formulasmooth._formula.columns import Column, read_column
 from formulasmooth._formula.table import Table
 from formulasmooth._formula.values import Factor

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.errors import Error, listing
+from formulasmooth._base import Error, listing
 from formulasmooth._formula.language.tokens import quote
 from formulasmooth._formula.values import Factor
 

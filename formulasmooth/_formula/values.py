@@ -12,9 +12,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector
-from formulasmooth._base.caching import cached
-from formulasmooth._base.errors import Error, is_number, listing
+from formulasmooth._base import Error, Mask, Matrix, Positions, Vector, cached, listing
+from formulasmooth._base.errors import is_number
 from formulasmooth._formula.labels import MAX_EXACT_INTEGER, label
 
 Codes = NDArray[np.signedinteger[Any]]

@@ -5,9 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from formulasmooth._base.arrays import Positions
-from formulasmooth._base.caching import cached
-from formulasmooth._base.errors import Error
+from formulasmooth._base import Error, Positions, cached
 from formulasmooth._formula.contrasts import Contrast
 from formulasmooth._formula.labels import label
 from formulasmooth._formula.values import as_factor, numbers

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Vector
-from formulasmooth._base.errors import Error, listing
+from formulasmooth._base import Error, Vector, listing
 from formulasmooth._formula.columns import read_column
 from formulasmooth._formula.foreign import library_of
 from formulasmooth._formula.table import Table

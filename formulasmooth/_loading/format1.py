@@ -11,22 +11,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.caching import Deferred
+from formulasmooth._base import Deferred
 from formulasmooth._formula import Design
 from formulasmooth._loading.predictors import absorbed_solution, products, sparse
 from formulasmooth._loading.tags import applied, family_of
-from formulasmooth._numerics.qr import QRFactor
-from formulasmooth._numerics.rank import solve
+from formulasmooth._numerics import QRFactor, solve
 from formulasmooth._saving.archive import Member
 from formulasmooth._saving.codec import RECORDS, Record, decode
 from formulasmooth._saving.design import design_of
 from formulasmooth._saving.source import UnsavedWeights, refuse
-from formulasmooth._smoothing.relations import Relations
-from formulasmooth._state import aliases
-from formulasmooth._state.coefficients import Coefficients
+from formulasmooth._smoothing import Relations
+from formulasmooth._state import Coefficients, RowAccount, Totals, Tuning, aliases
 from formulasmooth._state.projection import aliasing_limits
-from formulasmooth._state.source import RowAccount, Totals
-from formulasmooth._state.tuning import Tuning
 
 # What the places in the tuples of some choices stand for.
 CHOICES = {"variances": "roots extras", "bandwidths": "widths remarks"}

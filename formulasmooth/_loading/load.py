@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import IO, Any, get_type_hints
 
-from formulasmooth._base.errors import Error, listing
+from formulasmooth._base import Error, listing
 from formulasmooth._formula.env import used_names
 from formulasmooth._loading.format1 import converted
 from formulasmooth._loading.models import MODELS

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+from formulasmooth._families import Family
 from formulasmooth._families.censored import SurvivalFamily
-from formulasmooth._families.family import Family
 from formulasmooth._formula import Design
 from formulasmooth._models.absorbed.marginal import OnGroupedParts
 from formulasmooth._models.absorbed.state import absorbing
@@ -29,8 +29,7 @@ from formulasmooth._models.spline.model import smooth_spline
 from formulasmooth._models.survival import state as survival
 from formulasmooth._models.survival.functions import clogit, coxph, survreg
 from formulasmooth._models.survival.survfit import survfit
-from formulasmooth._state.call import Call
-from formulasmooth._state.method import Method
+from formulasmooth._state import Call, Method
 from formulasmooth._state.projection import LEAST_SQUARES, MAXIMUM_LIKELIHOOD
 
 _REGRESSIONS = lm, ridge.ridge, lasso.lasso, robust.rlm, rq, glm, gam, mixed.lmer, mixed.glmer

@@ -9,28 +9,24 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from formulasmooth._base.caching import Deferred
+from formulasmooth._base import Deferred
 from formulasmooth._engine.mixed.uncertainty import Satterthwaite, Variances
 from formulasmooth._formula import Design, Term
 from formulasmooth._models.absorbed.factor_predictor import FactorCoding, FactorPredictor
 from formulasmooth._models.absorbed.smoother import AbsorbedSolution
 from formulasmooth._models.absorbed.state import AbsorbedPredictor
+from formulasmooth._numerics import CrossProducts, Knots
 from formulasmooth._numerics.coupled import CoupledProducts
-from formulasmooth._numerics.elimination import CrossProducts
 from formulasmooth._numerics.nested import NestedProducts
-from formulasmooth._numerics.splines import Knots
 from formulasmooth._saving.codec import Record
 from formulasmooth._saving.source import refuse
 from formulasmooth._saving.totals import outcome, replayed
-from formulasmooth._smoothing.relations import Relations
+from formulasmooth._smoothing import Relations
+from formulasmooth._state import BasisPredictor, Coefficients, Labels, Predictor, RandomColumns
 from formulasmooth._state.additive import AdditivePredictor
 from formulasmooth._state.class_predictor import LinearClasses, QuadraticClasses
-from formulasmooth._state.coefficients import Coefficients
 from formulasmooth._state.combined import CombinedPredictor
-from formulasmooth._state.labels import Labels
 from formulasmooth._state.mixed import MixedPredictor
-from formulasmooth._state.predictor import BasisPredictor, Predictor
-from formulasmooth._state.random_columns import RandomColumns
 from formulasmooth._terms.additive import PenalisedTerm
 from formulasmooth._terms.bases.piecewise import Piecewise
 from formulasmooth._terms.bases.random_effects import Eliminated, Indicators

@@ -8,11 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.caching import Deferred, cached
-from formulasmooth._base.errors import Error, held_warnings
-from formulasmooth._formula import ModelFrame, Table
-from formulasmooth._formula.frame import frozen_frame
-from formulasmooth._formula.weights import read_weights
+from formulasmooth._base import Deferred, Error, cached, held_warnings
+from formulasmooth._formula import ModelFrame, Table, frozen_frame, read_weights
 from formulasmooth._loading.models import MODELS, method_of
 from formulasmooth._loading.predictors import completed
 from formulasmooth._saving.archive import reporting_damage
@@ -20,10 +17,9 @@ from formulasmooth._saving.design import design_of
 from formulasmooth._saving.probe import agree, probe_of_env, probe_without_rows, probed_rows
 from formulasmooth._saving.source import AttachedSource, LazyTable, SavedSource, refuse
 from formulasmooth._saving.values import series
-from formulasmooth._smoothing.recall import recalling
-from formulasmooth._state.call import Call
+from formulasmooth._smoothing import recalling
+from formulasmooth._state import Call, FitState
 from formulasmooth._state.classifier import ClassifierState
-from formulasmooth._state.fit import FitState
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.statistics import Statistics
 

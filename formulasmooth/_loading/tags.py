@@ -7,19 +7,12 @@ from typing import Any
 
 import pandas as pd
 
+from formulasmooth._families import Family, JointFamily, Link
 from formulasmooth._families.censored import SurvivalFamily
-from formulasmooth._families.family import Family
-from formulasmooth._families.joint import JointFamily
-from formulasmooth._families.links import Link
 from formulasmooth._families.names import FAMILIES, family_named
-from formulasmooth._formula.blocks import Part, TermBlock
-from formulasmooth._formula.columns import ColumnType
+from formulasmooth._formula import ColumnType, Factor, Grouping, Part, RandomTerm, Smooth, TermBlock, Variable
 from formulasmooth._formula.contrasts import Coding, Contrast, OwnContrasts
 from formulasmooth._formula.functions import factors, polynomials, splines, summaries, survival
-from formulasmooth._formula.groups import Grouping, RandomTerm
-from formulasmooth._formula.smooths import Smooth
-from formulasmooth._formula.values import Factor
-from formulasmooth._formula.variables import Variable
 from formulasmooth._loading.predictors import PREDICTORS
 from formulasmooth._models.lasso.tuning import Validated
 from formulasmooth._report.anova_table import AnovaTable
@@ -29,10 +22,8 @@ from formulasmooth._saving.codec import Record
 from formulasmooth._saving.source import UnsavedWeights
 from formulasmooth._saving.values import VALUES
 from formulasmooth._smoothing.tuning import DefaultNumber, DefaultText, Search, TuningChoice
-from formulasmooth._state.fit import Selection
-from formulasmooth._state.source import RowAccount, Totals
+from formulasmooth._state import RowAccount, Selection, Totals, Tuning
 from formulasmooth._state.statistics import NominalFamily
-from formulasmooth._state.tuning import Tuning
 from formulasmooth._tools.inference.step import step
 from formulasmooth._tools.subsets.table import chosen
 

@@ -6,23 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Vector
-from formulasmooth._base.errors import Error
-from formulasmooth._base.remedies import require_known
+from formulasmooth._base import Error, Matrix, Vector, require_known
 from formulasmooth._formula import ModelFrame
 from formulasmooth._results.smooth import SmoothFit
+from formulasmooth._smoothing import Tunable, recalling
 from formulasmooth._smoothing.automatic import Observations, tune_on
 from formulasmooth._smoothing.by_level import TunableByLevel
-from formulasmooth._smoothing.recall import recalling
-from formulasmooth._smoothing.tunable import Tunable
 from formulasmooth._smoothing.tuning import AUTO, Tuned
-from formulasmooth._state.call import Call
-from formulasmooth._state.method import Method
+from formulasmooth._state import Call, InMemory, Method, Tuning, Workings
 from formulasmooth._state.predictor import LocalPredictor
 from formulasmooth._state.regression import state_of, statistics_of
-from formulasmooth._state.source import InMemory
-from formulasmooth._state.tuning import Tuning
-from formulasmooth._state.workings import Workings
 
 
 def smoother_of(

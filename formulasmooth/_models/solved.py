@@ -5,19 +5,12 @@ from typing import Any
 import numpy as np
 from scipy.linalg.lapack import dgetrf
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector, require_memory
-from formulasmooth._base.caching import Deferred
-from formulasmooth._base.errors import Error
-from formulasmooth._numerics.rank import unshift
-from formulasmooth._smoothing.basis import BasisSmoother
-from formulasmooth._smoothing.least_squares import LeastSquares
-from formulasmooth._state.coefficients import Coefficients
-from formulasmooth._state.method import Method
-from formulasmooth._state.predictor import BasisPredictor
+from formulasmooth._base import Deferred, Error, Matrix, Positions, Vector, require_memory
+from formulasmooth._numerics import unshift
+from formulasmooth._smoothing import BasisSmoother, LeastSquares
+from formulasmooth._state import BasisPredictor, Coefficients, InMemory, Method, RowSource, Workings
 from formulasmooth._state.projection import project
 from formulasmooth._state.regression import RegressionState, predictor_fields, state_of, statistics_of
-from formulasmooth._state.source import InMemory, RowSource
-from formulasmooth._state.workings import Workings
 
 COPIES = 3  # of the model matrix that the iterations may hold at once
 

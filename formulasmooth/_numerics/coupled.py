@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.linalg.lapack import dtrtri
 
-from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base import Matrix, Vector
 from formulasmooth._numerics.elimination import CrossProducts, Elimination
 from formulasmooth._numerics.group_columns import BlockColumns
 

@@ -14,9 +14,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotri, dpotrs, dpstrf
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector
-from formulasmooth._base.caching import cached
-from formulasmooth._base.threads import blocks
+from formulasmooth._base import Matrix, Positions, Vector, blocks, cached
 from formulasmooth._numerics.group_columns import BlockColumns, GroupColumns, spans_of, split
 
 SMALL_LINK = 2**16  # entries. So small a matrix is quicker dense, however few of them are filled

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector, require_memory
+from formulasmooth._base import Matrix, Positions, Vector, require_memory
 
 DENSE_COPIES = 6  # of the dense block: the products, their scaled copy, the factor, its inverse and scratch
 FIRST_ROWS = 2000  # so many rows are usually enough to show that two factors are crossed

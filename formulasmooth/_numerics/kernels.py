@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix
+from formulasmooth._base import Matrix
 
 TIE = 1e-9  # distances within this share of each other are equal
 TIE_FACTOR = 1 + TIE

@@ -4,8 +4,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector
-from formulasmooth._base.caching import cached
+from formulasmooth._base import Matrix, Positions, Vector, cached
 from formulasmooth._numerics.kernels import TIE
 from formulasmooth._numerics.polynomials import EPSILON
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from formulasmooth._base.arrays import Mask, Matrix, Vector
+from formulasmooth._base import Mask, Matrix, Vector
 
 STEP = 1e-5  # of a scale: near the cube root of the machine epsilon, which suits a central difference
 # If the two sides' changes differ by a larger share, the step is too long for six digits.

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from formulasmooth._base.arrays import Vector
+from formulasmooth._base import Vector
 
 SHIFT = 8
 PAIRS = (6, 10, 12)  # (x + k) (x + 7 - k) is x (x + 7) plus each of these

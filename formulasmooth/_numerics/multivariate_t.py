@@ -18,7 +18,7 @@ import numpy as np
 from scipy.linalg.lapack import dpstrf
 from scipy.special import gammainc, ndtr, ndtri
 
-from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base import Matrix, Vector
 from formulasmooth._numerics.studentised import LargestT
 
 TIED = 1e-12  # two statistics whose correlation is this near to 1 or -1 are one test

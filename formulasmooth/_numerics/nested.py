@@ -9,9 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Vector
-from formulasmooth._base.caching import cached
-from formulasmooth._base.threads import blocks
+from formulasmooth._base import Matrix, Vector, blocks, cached
 from formulasmooth._numerics import elimination
 from formulasmooth._numerics.elimination import CrossProducts, Elimination, as_array, block_diagonal
 from formulasmooth._numerics.group_columns import BlockColumns, is_nested

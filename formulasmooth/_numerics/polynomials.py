@@ -5,7 +5,7 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
-from formulasmooth._base.arrays import Mask, Matrix, Vector
+from formulasmooth._base import Mask, Matrix, Vector
 
 EPSILON = float(np.finfo(float).eps)
 SMALLEST_NORM = 1e-300  # a smaller norm counts as zero, because its reciprocal could overflow

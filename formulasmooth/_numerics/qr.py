@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 import numpy as np
 from scipy.linalg.lapack import dgeqrf, dgeqrt, dpotrf, dtrtri, dtrtrs
 
-from formulasmooth._base.arrays import Matrix, Points, Positions, Vector
-from formulasmooth._base.threads import blocks, each, exhaust, progress, serial_blas
+from formulasmooth._base import Matrix, Points, Positions, Vector, blocks, each, progress, serial_blas
+from formulasmooth._base.threads import exhaust
 
 R = TypeVar("R")
 

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg.lapack import dlarfg, dtrtrs
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector
-from formulasmooth._base.threads import progress
+from formulasmooth._base import Matrix, Positions, Vector, progress
 from formulasmooth._numerics.qr import QRFactor, invert
 
 # With columns of norm 1, the 1-norm of a column of inv(R) is the factor by which rounding errors in the data

@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Points, Positions, Vector
-from formulasmooth._base.threads import blocks
+from formulasmooth._base import Matrix, Points, Positions, Vector, blocks
 from formulasmooth._numerics.qr import each_block, occupied
 from formulasmooth._numerics.rank import Solution, column_norms, unshift
 

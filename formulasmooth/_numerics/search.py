@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from formulasmooth._base.arrays import Vector
+from formulasmooth._base import Vector
 
 FEWEST_GRID, MOST_GRID = 13, 41  # points in the first grid, which takes a fifth of the budget
 # A gap may hide a dip of so many times the roughness near it, times this power of its width. A jagged

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base import Matrix, Vector
 from formulasmooth._numerics.search import Axis, Evaluation, minimise
 
 STARTS = 4  # simplex searches from separate basins, where the budget allows

@@ -12,8 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg.lapack import dpbtrf, dtbtrs
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector
-from formulasmooth._base.caching import cached
+from formulasmooth._base import Matrix, Positions, Vector, cached
 
 # From the local numbers to the four terms, on an interval of width 1.
 _VALUE = np.array([[1, 0, 0, 0], [3, 1, 0, 0], [3, 2, 1 / 2, 0], [1, 1, 1 / 3, 1 / 6]])

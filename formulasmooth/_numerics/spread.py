@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from formulasmooth._base.arrays import Vector
+from formulasmooth._base import Vector
 
 OUTLIER_JUMP = 5  # times as far from the median as any ordinary value; a long tail has no such jump
 MOST_OUTLIERS = 0.1  # of the rows; more than this are a part of the distribution

@@ -13,8 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import gammaln, log_ndtr, stdtrit
 
-from formulasmooth._base.arrays import Matrix, Vector
-from formulasmooth._base.threads import blocks
+from formulasmooth._base import Matrix, Vector, blocks
 
 LONGEST_LOG_STEP = 0.04  # in log s. It resolves the fall of the tail for all the pairs of a thousand means
 NEGLIGIBLE_LOG = 25.0  # the integral over s ends where the integrand has fallen by this, as a logarithm

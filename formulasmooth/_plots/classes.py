@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from formulasmooth._base.arrays import Matrix
-from formulasmooth._formula.labels import label
+from formulasmooth._base import Matrix
+from formulasmooth._formula import label
 from formulasmooth._plots.columns import Columns, Held, Names, response_name
 from formulasmooth._plots.drawing import maps
 from formulasmooth._plots.drawing.canvas import MOST_INSIDE, drawn_on, legend, note, single, top_right

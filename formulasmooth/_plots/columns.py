@@ -7,19 +7,14 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Positions, Vector
-from formulasmooth._base.caching import cached
-from formulasmooth._base.errors import Error, held_warnings
-from formulasmooth._formula import Table
-from formulasmooth._formula.labels import label
+from formulasmooth._base import Error, Positions, Vector, cached, held_warnings
+from formulasmooth._formula import Factor, Node, Table, label
 from formulasmooth._formula.language.formula import Expression
-from formulasmooth._formula.language.syntax import Node
-from formulasmooth._formula.values import Factor
 from formulasmooth._plots.drawing.maps import Plane
 from formulasmooth._plots.drawing.points import Cloud, evenly_spaced
 from formulasmooth._plots.drawing.scales import Scale, finite_range
+from formulasmooth._state import FitState
 from formulasmooth._state.data_columns import DataColumn, DataColumns
-from formulasmooth._state.fit import FitState
 from formulasmooth._state.marginal.grid import MAKE_FACTORS
 
 S = TypeVar("S", bound=FitState, covariant=True)

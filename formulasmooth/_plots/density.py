@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
-from formulasmooth._base.arrays import Matrix, Vector
-from formulasmooth._base.errors import Error, refuse_unused
+from formulasmooth._base import Error, Matrix, Vector
+from formulasmooth._base.errors import refuse_unused
 from formulasmooth._plots.columns import plain_name, time_scale
 from formulasmooth._plots.drawing.canvas import colour_bar, legend, note, single
 from formulasmooth._plots.drawing.curves import Curve, coloured, line
@@ -15,7 +15,7 @@ from formulasmooth._plots.drawing.looks import GREY, Look, looks
 from formulasmooth._plots.drawing.maps import Plane, contour_lines, surface_3d
 from formulasmooth._plots.drawing.points import Cloud, evenly_spaced, rug, scatter
 from formulasmooth._plots.drawing.scales import Scale, name_axes
-from formulasmooth._report.numbers import number
+from formulasmooth._report import number
 from formulasmooth._state.density import DensityState
 
 STEPS = 512  # along a curve, as in R's density

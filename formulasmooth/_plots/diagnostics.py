@@ -8,16 +8,15 @@ import numpy as np
 from matplotlib.axes import Axes
 from scipy.special import ndtri
 
-from formulasmooth._base.arrays import Positions, Vector
-from formulasmooth._base.remedies import Undefined
+from formulasmooth._base import Positions, Undefined, Vector
 from formulasmooth._plots.columns import Columns, response_name
 from formulasmooth._plots.drawing.canvas import drawn_on, note, panels, single, title
 from formulasmooth._plots.drawing.looks import COLOURS, GREY, GUIDE, REFERENCE
 from formulasmooth._plots.drawing.points import MOST_POINTS, Cloud, evenly_spaced, jitter, label_rows, scatter
 from formulasmooth._plots.drawing.scales import Scale, name_axes
 from formulasmooth._plots.fitted import ROW_ORDER
+from formulasmooth._report import counted
 from formulasmooth._report.leverage import largest
-from formulasmooth._report.numbers import counted
 from formulasmooth._smoothing.influence import rstandard
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.simulation import quantile_residuals

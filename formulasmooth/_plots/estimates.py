@@ -6,19 +6,17 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from formulasmooth._base.errors import Error, listing, proportion
-from formulasmooth._formula.labels import label
+from formulasmooth._base import Error, listing, proportion
+from formulasmooth._formula import label
 from formulasmooth._plots.columns import Columns, Held, Names
 from formulasmooth._plots.drawing.canvas import legend, note, single
 from formulasmooth._plots.drawing.curves import Curve, coloured, curves
 from formulasmooth._plots.drawing.looks import GUIDE, looks
 from formulasmooth._plots.drawing.scales import Scale, name_axes
-from formulasmooth._state.estimates import Estimates, has_errors
-from formulasmooth._state.fit import FitState, parts_of
+from formulasmooth._state import Estimates, FitState, has_errors, linear_form, parts_of
 from formulasmooth._state.marginal.grid import Grid, cell_means
 from formulasmooth._state.marginal.scale import mean_scale
 from formulasmooth._state.marginal.settings import Settings
-from formulasmooth._state.marginal.sums import linear_form
 
 CURVE_STEPS = 50  # of the two sets of points along a numeric column
 NO_LIMITS = "This fit has no standard errors."

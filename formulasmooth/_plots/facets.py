@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from formulasmooth._base.arrays import Vector
-from formulasmooth._base.errors import Error, listing
+from formulasmooth._base import Error, Vector, listing
 from formulasmooth._plots.columns import Columns, on_a_grid
 from formulasmooth._plots.drawing import maps
 from formulasmooth._plots.drawing.canvas import note, panels, title

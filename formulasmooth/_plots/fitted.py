@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from formulasmooth._base.arrays import Vector
-from formulasmooth._base.errors import Error
+from formulasmooth._base import Error, Vector
 from formulasmooth._plots.columns import Columns, Held, Names, on_a_grid, response_name
 from formulasmooth._plots.drawing import maps
 from formulasmooth._plots.drawing.canvas import colour_bar, drawn_on, legend, note, panels, single

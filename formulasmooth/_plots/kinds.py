@@ -7,8 +7,7 @@ from typing import Any
 
 from matplotlib.colors import is_color_like
 
-from formulasmooth._base.errors import Error
-from formulasmooth._base.remedies import require_known
+from formulasmooth._base import Error, require_known
 from formulasmooth._plots import rows
 from formulasmooth._plots.classes import plot_classes
 from formulasmooth._plots.density import plot_density
@@ -17,9 +16,7 @@ from formulasmooth._plots.estimates import plot_coefficients, plot_means
 from formulasmooth._plots.fitted import plot_fit
 from formulasmooth._plots.terms import plot_class_terms, plot_terms
 from formulasmooth._plots.tuning import plot_tuning
-from formulasmooth._state.estimates import coefficients_of
-from formulasmooth._state.fit import FitState
-from formulasmooth._state.method import Feature
+from formulasmooth._state import Feature, FitState, coefficients_of
 
 Kinds = dict[str, Callable[..., Any]]
 WITHOUT_ROWS = ("coefficients", "path", "tuning")  # the kinds that need no rows in memory

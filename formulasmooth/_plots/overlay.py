@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.colors import to_rgba
 
-from formulasmooth._base.arrays import Matrix
-from formulasmooth._base.errors import Error, listing
+from formulasmooth._base import Error, Matrix, listing
 from formulasmooth._plots.classes import MOST_STEPS, best_pair, class_names, grid_probabilities
 from formulasmooth._plots.columns import Columns, Held, S, response_name
 from formulasmooth._plots.density import overlay_densities
@@ -23,9 +22,7 @@ from formulasmooth._plots.facets import Facets
 from formulasmooth._plots.fitted import Traced, fitted_curves
 from formulasmooth._plots.response import Band, Response, band_of
 from formulasmooth._plots.terms import MOST_PANELS
-from formulasmooth._state.fit import FitState
-from formulasmooth._state.method import Feature
-from formulasmooth._state.prediction import require_interval
+from formulasmooth._state import Feature, FitState, require_interval
 
 Truth = Callable[[pd.DataFrame], Any]
 TRUE_WIDTH, TRUE_ALPHA = 4.5, 0.3  # broad and pale, so that a fit stays visible on top of the truth

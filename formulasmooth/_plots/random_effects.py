@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
-from formulasmooth._base.arrays import Vector
-from formulasmooth._base.errors import Error, listing, one_of, proportion
-from formulasmooth._formula.groups import RandomTerm
+from formulasmooth._base import Error, Vector, listing, one_of, proportion
+from formulasmooth._formula import RandomTerm
 from formulasmooth._plots.columns import Columns, Held, on_a_grid
 from formulasmooth._plots.drawing.canvas import drawn_on, legend, note, panels, single
 from formulasmooth._plots.drawing.curves import Curve, line
@@ -16,8 +15,8 @@ from formulasmooth._plots.drawing.looks import COLOURS, GUIDE, Look
 from formulasmooth._plots.drawing.points import Cloud, evenly_spaced, scatter
 from formulasmooth._plots.drawing.scales import MOST_TICKS, Scale, name_axes, scale_axes
 from formulasmooth._plots.response import CROWDED_STEPS, MOST_CURVES, Response, band_of
+from formulasmooth._state import predictor_of
 from formulasmooth._state.data_columns import Groups
-from formulasmooth._state.mixed import predictor_of
 
 MOST_BARS = 1000  # more would be less than a pixel apart
 LABELS_PER_INCH = 9  # of levels down the axis, in the smallest type that can be read

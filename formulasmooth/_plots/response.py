@@ -7,18 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Matrix, Vector
-from formulasmooth._base.caching import cached
-from formulasmooth._base.errors import one_of, proportion
+from formulasmooth._base import Matrix, Vector, cached, one_of, proportion
 from formulasmooth._plots.columns import MOST_STEPS, STEPS, Column, Columns, response_name, time_scale
 from formulasmooth._plots.drawing.curves import Curve
 from formulasmooth._plots.drawing.looks import COLOURS
 from formulasmooth._plots.drawing.scales import Scale
+from formulasmooth._state import Feature, in_place, predict, require_interval
 from formulasmooth._state.data_columns import Groups
-from formulasmooth._state.method import Feature
-from formulasmooth._state.prediction import predict, require_interval
 from formulasmooth._state.regression import RegressionState
-from formulasmooth._state.source import in_place
 
 Band = Mapping[str, Any]  # the arguments of predict that ask for an interval, if any
 Evaluate = Callable[[pd.DataFrame], Matrix]  # a row of values at new rows, and perhaps two more for a band

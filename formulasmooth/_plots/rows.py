@@ -6,12 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector
-from formulasmooth._base.errors import Error, listing
-from formulasmooth._base.threads import blocks, run
-from formulasmooth._formula import Table
-from formulasmooth._formula.labels import label
-from formulasmooth._formula.values import numbers
+from formulasmooth._base import Error, Matrix, Positions, Vector, blocks, listing, run
+from formulasmooth._formula import Table, label, numbers
 from formulasmooth._plots.columns import Columns
 from formulasmooth._plots.diagnostics import label_largest
 from formulasmooth._plots.drawing.canvas import legend, note, single
@@ -22,7 +18,7 @@ from formulasmooth._plots.drawing.points import Cloud, evenly_spaced, jitter, sc
 from formulasmooth._plots.drawing.scales import Scale, name_axes, scale_axes
 from formulasmooth._plots.fitted import ROW_ORDER
 from formulasmooth._report.leverage import TIE
-from formulasmooth._state.fit import FitState
+from formulasmooth._state import FitState
 from formulasmooth._state.regression import RegressionState
 
 MOST_STEMS = 500  # more stems would merge into a block

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 
-from formulasmooth._base.arrays import Mask, Positions
+from formulasmooth._base import Mask, Positions
 from formulasmooth._formula import Term
 from formulasmooth._plots.columns import Column, Columns
 from formulasmooth._plots.drawing import maps

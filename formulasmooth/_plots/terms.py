@@ -14,11 +14,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri, stdtrit
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector
-from formulasmooth._base.errors import Error, one_of, refuse_unused
-from formulasmooth._families.joint import JointFamily
-from formulasmooth._formula import Term
-from formulasmooth._formula.labels import label
+from formulasmooth._base import Error, Matrix, Positions, Vector, one_of
+from formulasmooth._base.errors import refuse_unused
+from formulasmooth._families import JointFamily
+from formulasmooth._formula import Term, label
 from formulasmooth._plots.columns import Columns, Held, Names, on_a_grid
 from formulasmooth._plots.drawing.canvas import drawn_on, note, panels
 from formulasmooth._plots.drawing.curves import Curve, coloured, curves, effect_limits
@@ -27,16 +26,14 @@ from formulasmooth._plots.drawing.points import MOST_POINTS, Cloud, rug
 from formulasmooth._plots.drawing.scales import Scale
 from formulasmooth._plots.response import Band, Response, along, band_of, trace
 from formulasmooth._plots.surfaces import SurfacePanel, draw_surface, surface_panels
-from formulasmooth._report.numbers import counted
+from formulasmooth._report import counted
+from formulasmooth._state import Feature, in_place, parts_of
 from formulasmooth._state.class_predictor import LinearClasses
 from formulasmooth._state.classifier import ClassifierState
 from formulasmooth._state.covariance import robust_sandwich
-from formulasmooth._state.fit import parts_of
 from formulasmooth._state.linear_predictor import is_unbounded
 from formulasmooth._state.marginal.scale import ClassScale
-from formulasmooth._state.method import Feature
 from formulasmooth._state.regression import RegressionState
-from formulasmooth._state.source import in_place
 
 MOST_PANELS = 12  # more would be too small to read
 LONGEST_NAME = 26  # characters that fit on a line beside a small panel

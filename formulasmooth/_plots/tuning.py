@@ -6,16 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Vector
-from formulasmooth._base.errors import Error
+from formulasmooth._base import Error, Vector
 from formulasmooth._plots.drawing.canvas import legend, note, single
 from formulasmooth._plots.drawing.criteria import EDF, log_if_wide, mark_choice
 from formulasmooth._plots.drawing.curves import Curve, line
 from formulasmooth._plots.drawing.looks import GUIDE, looks
 from formulasmooth._plots.drawing.scales import LITERAL, Scale, finite_range, name_axes
-from formulasmooth._report.numbers import number
-from formulasmooth._state.coefficients import CoefficientPath
-from formulasmooth._state.fit import FitState
+from formulasmooth._report import number
+from formulasmooth._state import CoefficientPath, FitState
 from formulasmooth._state.regression import RegressionState
 
 MOST_TRACED = 14  # coefficients of a path that get a colour and a name: two rounds of the colours

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from formulasmooth._formula.labels import label
+from formulasmooth._formula import label
 from formulasmooth._report import html, latex, markdown, text, through_pandas
 from formulasmooth._report.blocks import Block, Notes, TableBlock, Text
 from formulasmooth._report.numbers import degrees, number, p_values, together, zapped

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from formulasmooth._base.errors import Error
+from formulasmooth._base import Error
 from formulasmooth._report.blocks import Block, Facts, Notes, TableBlock
 from formulasmooth._report.latex_text import escape
 

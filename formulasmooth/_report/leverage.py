@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Vector
+from formulasmooth._base import Vector
 from formulasmooth._report.blocks import Block, Facts
 from formulasmooth._report.numbers import counted, degrees, number
 

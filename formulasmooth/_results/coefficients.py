@@ -6,11 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.choices import CovarianceName
-from formulasmooth._base.errors import one_of
-from formulasmooth._report.anova_table import printed
-from formulasmooth._state.estimates import Estimates, estimates_of
-from formulasmooth._state.method import Feature
+from formulasmooth._base import CovarianceName, one_of
+from formulasmooth._report import printed
+from formulasmooth._state import Estimates, Feature, estimates_of
 
 
 def tidy(

@@ -8,20 +8,17 @@ from typing import IO, TYPE_CHECKING, Any, Literal, Self, overload
 
 import pandas as pd
 
+from formulasmooth._base import Undefined, require_known
 from formulasmooth._base.public import public, respelt
-from formulasmooth._base.remedies import Undefined, remedy, require_known
+from formulasmooth._base.remedies import remedy
 from formulasmooth._dask.partitions import is_partitioned
-from formulasmooth._formula import Table, update_formula
+from formulasmooth._formula import Table, part_argument, update_formula
 from formulasmooth._formula.matching import carried_env, carried_weights
-from formulasmooth._formula.update import PART_ARGUMENTS, has_dot, part_argument, update_part
-from formulasmooth._report.anova_table import printed
-from formulasmooth._report.blocks import Block, Notes, Text
-from formulasmooth._report.numbers import counted
-from formulasmooth._report.summary import Summary
+from formulasmooth._formula.update import PART_ARGUMENTS, has_dot, update_part
+from formulasmooth._report import Block, Summary, Text, counted, printed
+from formulasmooth._report.blocks import Notes
 from formulasmooth._results.summary_blocks import brief
-from formulasmooth._state.estimates import coefficients_of
-from formulasmooth._state.fit import FitState
-from formulasmooth._state.method import Feature
+from formulasmooth._state import Feature, FitState, coefficients_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -8,23 +8,16 @@ from typing import Any, Literal, TypedDict, Unpack, cast, overload
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Vector
-from formulasmooth._base.choices import CovarianceName, IntervalName, PredictionType
-from formulasmooth._report.anova_table import printed
-from formulasmooth._report.blocks import Block, Text
-from formulasmooth._report.numbers import degrees, general, number
-from formulasmooth._report.summary import Summary
+from formulasmooth._base import CovarianceName, IntervalName, Vector
+from formulasmooth._base.choices import PredictionType
+from formulasmooth._report import Block, Summary, Text, degrees, general, number, printed
 from formulasmooth._results.fit import Fit, augmented
 from formulasmooth._results.summary_blocks import leverage_summary, residual_summary
 from formulasmooth._smoothing.tuning import Search
-from formulasmooth._state import prediction
+from formulasmooth._state import Feature, FittedRows, Tuning, in_place, prediction
 from formulasmooth._state.influence import influence_table
-from formulasmooth._state.likelihood import FittedRows
-from formulasmooth._state.method import Feature
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.simulation import quantile_residuals, simulate
-from formulasmooth._state.source import in_place
-from formulasmooth._state.tuning import Tuning
 
 GLANCE = ("nobs", "edf", "df_residual", "sigma", "rss", "r_squared", "loocv", "gcv", "aic", "bic")
 

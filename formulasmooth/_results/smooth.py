@@ -4,13 +4,12 @@ from typing import cast
 
 import pandas as pd
 
-from formulasmooth._base.errors import listing
-from formulasmooth._base.remedies import Undefined
-from formulasmooth._report.blocks import Block, Facts
+from formulasmooth._base import Undefined, listing
+from formulasmooth._report import Block, Facts
 from formulasmooth._results.fit import tuning_value
 from formulasmooth._results.regression import Regression, tuning_table
 from formulasmooth._results.summary_blocks import correlation_notes
-from formulasmooth._state.tuning import Tuning
+from formulasmooth._state import Tuning
 
 
 class SmoothFit(Regression):

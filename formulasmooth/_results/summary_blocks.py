@@ -9,16 +9,13 @@ from typing import cast
 import numpy as np
 import pandas as pd
 
-from formulasmooth._families.joint import JointFamily
-from formulasmooth._report.blocks import Block, Facts, TableBlock, Text
+from formulasmooth._families import JointFamily
+from formulasmooth._report import Block, Facts, Summary, TableBlock, Text, degrees, number, together
 from formulasmooth._report.leverage import leverage_blocks
-from formulasmooth._report.numbers import degrees, number, together
-from formulasmooth._report.summary import Summary, quartile_table
-from formulasmooth._smoothing.protocol import one_minus
+from formulasmooth._report.summary import quartile_table
+from formulasmooth._smoothing import one_minus
 from formulasmooth._smoothing.serial import is_correlated
-from formulasmooth._state.coefficients import Coefficients
-from formulasmooth._state.fit import FitState, parts_of
-from formulasmooth._state.method import Feature
+from formulasmooth._state import Coefficients, Feature, FitState, parts_of
 from formulasmooth._state.regression import RegressionState
 
 ROUGH_SHARE, ROUGH_EDF = 1 / 8, 20  # a fit below both this share of its rows and this edf follows no noise

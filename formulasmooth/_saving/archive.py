@@ -12,8 +12,7 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from formulasmooth._base.arrays import require_memory
-from formulasmooth._base.errors import Error
+from formulasmooth._base import Error, require_memory
 
 FORMAT = 2
 DOCUMENT = "formulasmooth.json"

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from formulasmooth._base.errors import Error
+from formulasmooth._base import Error
 from formulasmooth._saving.archive import ARRAY_KINDS, Member
 
 # The columns, indexes and ranges of a file may have this many entries in all: some for each of its bytes, as

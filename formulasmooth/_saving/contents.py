@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.errors import Error, listing, one_of
-from formulasmooth._formula import Design
-from formulasmooth._formula.weights import read_weights
+from formulasmooth._base import Error, listing, one_of
+from formulasmooth._formula import Design, read_weights
 from formulasmooth._saving import archive, streams
 from formulasmooth._saving.codec import Encoder, Given
 from formulasmooth._saving.design import design_fields
@@ -16,7 +15,7 @@ from formulasmooth._saving.probe import probe_of_env, probe_without_rows, probed
 from formulasmooth._saving.source import UnsavedWeights
 from formulasmooth._saving.totals import FROM_A_PASS, saved_statistics
 from formulasmooth._saving.values import column
-from formulasmooth._state.fit import FitState
+from formulasmooth._state import FitState
 from formulasmooth._state.regression import RegressionState
 
 

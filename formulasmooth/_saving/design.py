@@ -4,11 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from formulasmooth._formula.design import Design
-from formulasmooth._formula.evaluate import Learnt
+from formulasmooth._formula import Design, Learnt, Node, Table
 from formulasmooth._formula.language.formula import Formula, parse, with_formulas
-from formulasmooth._formula.language.syntax import Node
-from formulasmooth._formula.table import Table
 from formulasmooth._saving.source import LazyTable
 
 # The members of a design that a file holds under their own names.

@@ -5,10 +5,8 @@ from contextlib import suppress
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix
-from formulasmooth._base.errors import Error, held_warnings
-from formulasmooth._formula import Design, DesignRows, ModelFrame, Table
-from formulasmooth._formula.values import numbers
+from formulasmooth._base import Error, Matrix, held_warnings
+from formulasmooth._formula import Design, DesignRows, ModelFrame, Table, numbers
 from formulasmooth._saving.design import calls_in
 
 PROBED_ROWS = 32

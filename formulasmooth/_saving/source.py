@@ -6,15 +6,11 @@ from typing import Any, NoReturn
 
 import pandas as pd
 
-from formulasmooth._base.arrays import Positions
-from formulasmooth._base.caching import Deferred, cached
-from formulasmooth._base.errors import Error
-from formulasmooth._base.remedies import Undefined
+from formulasmooth._base import Deferred, Error, Positions, Undefined, cached
 from formulasmooth._dask.partitions import is_partitioned
 from formulasmooth._dask.source import map_partitions
 from formulasmooth._formula import ModelFrame, Table
-from formulasmooth._state.fit import FitState
-from formulasmooth._state.source import InMemory, SummarisedSource
+from formulasmooth._state import FitState, InMemory, SummarisedSource
 
 REMEDY = "Fit again with fit.update(data=frame)."
 STILL = 'predict(new), tidy() and Wald limits (method="wald" in a glm\'s confint) still work.'

@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import IO, Any
 
-from formulasmooth._base.errors import Error
+from formulasmooth._base import Error
 
 Writer = Callable[[IO[bytes]], None]
 PRIVATE, ORDINARY = 0o600, 0o666  # the modes of a new file, before the umask

@@ -3,11 +3,8 @@
 from contextlib import suppress
 from typing import Any
 
-from formulasmooth._base.caching import Deferred
-from formulasmooth._base.errors import Error, held_warnings, warn
-from formulasmooth._base.remedies import Undefined
-from formulasmooth._state.aliases import alias_table
-from formulasmooth._state.fit import FitState
+from formulasmooth._base import Deferred, Error, Undefined, held_warnings, warn
+from formulasmooth._state import FitState, alias_table
 from formulasmooth._state.regression import RegressionState
 
 TOTALS = (

@@ -11,8 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector
-from formulasmooth._base.errors import Error
+from formulasmooth._base import Error, Matrix, Positions, Vector
 from formulasmooth._smoothing import criteria, irregular, small_samples
 from formulasmooth._smoothing.by_level import small_levels
 from formulasmooth._smoothing.recall import recalled

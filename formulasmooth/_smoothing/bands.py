@@ -13,10 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtr, stdtr, stdtrit
 
-from formulasmooth._base.arrays import Matrix, Points, Positions, Vector
-from formulasmooth._base.threads import blocks, each, progress, serial_blas
-from formulasmooth._numerics.line import unordered
-from formulasmooth._numerics.qr import triangle_of
+from formulasmooth._base import Matrix, Points, Positions, Vector, blocks, each, progress, serial_blas
+from formulasmooth._numerics import triangle_of, unordered
 from formulasmooth._smoothing.basis import BasisSmoother
 from formulasmooth._smoothing.protocol import Smoother, one_minus
 

@@ -5,10 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Points, Positions, Vector
-from formulasmooth._base.caching import cached
-from formulasmooth._base.threads import blocks
-from formulasmooth._numerics.qr import QRFactor, each_block, occupied, reduce, run_blocks, triangle_of
+from formulasmooth._base import Matrix, Points, Positions, Vector, blocks, cached
+from formulasmooth._numerics import QRFactor, each_block, reduce, run_blocks, triangle_of
+from formulasmooth._numerics.qr import occupied
 from formulasmooth._smoothing.covariance import Scores
 from formulasmooth._smoothing.protocol import Smoother, Sweep, Where, altered
 from formulasmooth._smoothing.relations import Relations

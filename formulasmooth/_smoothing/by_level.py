@@ -6,9 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from formulasmooth._base.arrays import Mask, Matrix, Points, Positions, Vector
-from formulasmooth._base.errors import Error
-from formulasmooth._base.threads import progress
+from formulasmooth._base import Error, Mask, Matrix, Points, Positions, Vector, progress
 from formulasmooth._smoothing.protocol import Smoother, Sweep, Where, altered
 from formulasmooth._smoothing.tunable import Score, Spectrum, Tunable, total_score
 

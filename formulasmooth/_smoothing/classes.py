@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 from scipy.special import log_expit
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector, are_whole, require_memory
+from formulasmooth._base import Matrix, Positions, Vector, are_whole, require_memory
 from formulasmooth._smoothing.protocol import Smoother, Sweep
 
 TIE = 1e-9  # probabilities this close differ only by the order in which rows were added up

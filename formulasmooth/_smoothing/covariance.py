@@ -9,10 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector, require_memory
-from formulasmooth._base.threads import blocks, each
-from formulasmooth._numerics.qr import each_block, run_blocks, stack, triangle_of
-from formulasmooth._numerics.rank import column_norms
+from formulasmooth._base import Matrix, Positions, Vector, blocks, each, require_memory
+from formulasmooth._numerics import column_norms, each_block, run_blocks, stack, triangle_of
 
 HC_TYPES = ("HC0", "HC1", "HC2", "HC3")
 NARROW = 8  # so few columns of scores are held for all the rows, and added up one column at a time

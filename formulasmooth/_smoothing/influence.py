@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import fdtri
 
-from formulasmooth._base.arrays import Mask, Matrix, Vector
+from formulasmooth._base import Mask, Matrix, Vector
 from formulasmooth._smoothing.protocol import one_minus
 
 

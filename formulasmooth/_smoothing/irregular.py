@@ -6,9 +6,9 @@ a column per response. A site is a distinct x within a level.
 
 import numpy as np
 
-from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector, example_rows
-from formulasmooth._numerics.line import kth_distance, ordered, unordered
-from formulasmooth._numerics.spread import sd, tame
+from formulasmooth._base import Mask, Matrix, Positions, Vector
+from formulasmooth._base.arrays import example_rows
+from formulasmooth._numerics import kth_distance, ordered, sd, tame, unordered
 from formulasmooth._smoothing.by_level import members
 
 FEWEST_REPEATS = 0.1  # share of the rows; fewer repeats hardly move the choice. A bootstrap sample has 0.37

@@ -6,14 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector
-from formulasmooth._base.caching import cached
-from formulasmooth._base.errors import Error, one_of, whole
-from formulasmooth._base.threads import blocks, exhaust, run
+from formulasmooth._base import Error, Matrix, Positions, Vector, blocks, cached, one_of, run
+from formulasmooth._base.errors import whole
+from formulasmooth._base.threads import exhaust
+from formulasmooth._numerics import grid_rounding, sd, tame
 from formulasmooth._numerics.kernels import TIE_FACTOR
-from formulasmooth._numerics.line import grid_rounding
 from formulasmooth._numerics.neighbours import sums
-from formulasmooth._numerics.spread import sd, tame
 from formulasmooth._smoothing.protocol import BLOCK_NUMBERS, Smoother, Sweep, Where
 from formulasmooth._smoothing.tunable import Score, Tunable, total_score
 

@@ -2,11 +2,9 @@
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Points, Positions, Vector
-from formulasmooth._base.caching import cached
-from formulasmooth._base.errors import Error
-from formulasmooth._numerics.qr import QRFactor, reduce
-from formulasmooth._numerics.rank import DOUBLE_LIMIT, Solution, solve
+from formulasmooth._base import Error, Matrix, Points, Positions, Vector, cached
+from formulasmooth._numerics import QRFactor, Solution, reduce, solve
+from formulasmooth._numerics.rank import DOUBLE_LIMIT
 from formulasmooth._smoothing.basis import BasisSmoother
 from formulasmooth._smoothing.relations import Relations
 

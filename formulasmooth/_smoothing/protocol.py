@@ -6,9 +6,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Points, Positions, Vector
-from formulasmooth._base.errors import Error
-from formulasmooth._base.threads import blocks, each, run
+from formulasmooth._base import Error, Matrix, Points, Positions, Vector, blocks, each, run
 
 T = TypeVar("T")
 Where: TypeAlias = Points | None  # the points at which to evaluate a smoother; None stands for its own rows

@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from formulasmooth._base.arrays import Mask, Matrix, Points, Vector
-from formulasmooth._numerics.qr import QRFactor, each_block
-from formulasmooth._numerics.rank import Solution, column_norms
+from formulasmooth._base import Mask, Matrix, Points, Vector
+from formulasmooth._numerics import QRFactor, Solution, column_norms, each_block
 
 RELATION_TOLERANCE = 1e-5  # of the size of its terms. Rounded data keep a relation only so well
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from formulasmooth._base.arrays import Vector
+from formulasmooth._base import Vector
 
 EXACT_FIT = 1e-10  # a median residual below this share of the response's spread is rounding error
 

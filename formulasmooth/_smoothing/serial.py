@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from formulasmooth._base.arrays import Positions, Vector
+from formulasmooth._base import Positions, Vector
 from formulasmooth._smoothing.irregular import has_ties, merged, row_codes
 
 FEWEST_SITES = 30  # distinct values of a predictor; fewer cannot show correlation

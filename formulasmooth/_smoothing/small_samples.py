@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector
+from formulasmooth._base import Matrix, Positions, Vector
 from formulasmooth._smoothing.protocol import Smoother
 from formulasmooth._smoothing.tunable import Spectrum, Tunable
 from formulasmooth._smoothing.tuning import Tuned, with_candidate

@@ -7,10 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector
-from formulasmooth._base.threads import progress
-from formulasmooth._numerics.qr import QRFactor, triangle_of
-from formulasmooth._numerics.rank import Solution, column_norms, solve, unshift
+from formulasmooth._base import Mask, Matrix, Positions, Vector, progress
+from formulasmooth._numerics import QRFactor, Solution, column_norms, solve, triangle_of, unshift
 
 CLEAR = 1e-3  # a column whose rounding error is below this share of its residual is surely not aliased
 

@@ -10,8 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from formulasmooth._base.arrays import Points, Positions, Vector
-from formulasmooth._base.errors import Error
+from formulasmooth._base import Error, Points, Positions, Vector
 from formulasmooth._smoothing.protocol import Smoother
 
 FEWEST_KEPT = 30_000  # rows; a simulation on so many is quick

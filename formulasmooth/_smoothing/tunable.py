@@ -6,8 +6,8 @@ from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
-from formulasmooth._base.arrays import Mask, Matrix, Vector
-from formulasmooth._numerics.penalised import Path
+from formulasmooth._base import Mask, Matrix, Vector
+from formulasmooth._numerics import Path
 from formulasmooth._smoothing.protocol import Smoother, altered, one_minus
 
 # A fit is exact if its mean squared error is below these shares of the response's variance and squared mean.

@@ -6,9 +6,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Vector
-from formulasmooth._base.errors import Error, positive
-from formulasmooth._base.threads import exhaust, progress, serial_blas
+from formulasmooth._base import Error, Matrix, Vector, positive, progress, serial_blas
+from formulasmooth._base.threads import exhaust
 from formulasmooth._numerics.search import Axis, Evaluation, descend_to, first_grid, first_lowest, minimise
 from formulasmooth._numerics.search_box import minimise_each
 from formulasmooth._smoothing import criteria

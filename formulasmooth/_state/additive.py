@@ -7,12 +7,11 @@ from typing import Any, cast
 
 import numpy as np
 
-from formulasmooth._base.arrays import Mask, Matrix, Vector
-from formulasmooth._base.caching import cached
-from formulasmooth._families.links import Identity, Link
+from formulasmooth._base import Mask, Matrix, Vector, cached
+from formulasmooth._families import Identity, Link
 from formulasmooth._formula import Design, DesignRows, Term
-from formulasmooth._numerics.qr import each_block
-from formulasmooth._smoothing.basis import linear_values, squared_lengths
+from formulasmooth._numerics import each_block
+from formulasmooth._smoothing import linear_values, squared_lengths
 from formulasmooth._state.additive_slopes import SlopePoints, basis_rates, slope_variable
 from formulasmooth._state.predictor import BasisPredictor, SlopeRule
 from formulasmooth._state.regression import RegressionState

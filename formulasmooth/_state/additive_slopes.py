@@ -6,12 +6,11 @@ from typing import Any, cast
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Vector
-from formulasmooth._base.errors import Error, listing
-from formulasmooth._families.links import Link
+from formulasmooth._base import Error, Matrix, Vector, listing
+from formulasmooth._families import Link
 from formulasmooth._formula import Design, DesignRows
 from formulasmooth._formula.rates import Reader, linear_rates
-from formulasmooth._numerics.qr import each_block
+from formulasmooth._numerics import each_block
 from formulasmooth._state.predictor import BasisPredictor
 from formulasmooth._terms.additive import BasisPoints
 

@@ -6,11 +6,10 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import solve_triangular
 
-from formulasmooth._base.arrays import Mask, Matrix
-from formulasmooth._families.joint import JointFamily
-from formulasmooth._numerics.qr import QRFactor, reduce, triangle_of
-from formulasmooth._numerics.rank import column_norms, solve, unshift
-from formulasmooth._smoothing.least_squares import LeastSquares
+from formulasmooth._base import Mask, Matrix
+from formulasmooth._families import JointFamily
+from formulasmooth._numerics import QRFactor, column_norms, reduce, solve, triangle_of, unshift
+from formulasmooth._smoothing import LeastSquares
 from formulasmooth._state.coefficients import Coefficients
 from formulasmooth._state.fit import FitState, PartColumns, parts_of
 from formulasmooth._state.projection import aliasing_limits, reduce_rows

@@ -14,7 +14,7 @@ from pandas.api.extensions import ExtensionArray
 
 from formulasmooth._formula import ModelFrame, Table, model_frame
 from formulasmooth._formula.snapshot import snapshot, snapshot_weights
-from formulasmooth._smoothing.recall import recalled
+from formulasmooth._smoothing import recalled
 
 
 @dataclass(frozen=True)

@@ -8,17 +8,12 @@ from typing import Any, Literal, cast
 import numpy as np
 from scipy.special import expit, softmax
 
-from formulasmooth._base.arrays import Matrix, Points, Positions, Vector
-from formulasmooth._base.caching import Deferred
-from formulasmooth._base.errors import listing
+from formulasmooth._base import Deferred, Matrix, Points, Positions, Vector, listing
 from formulasmooth._engine.rows import Submatrix
 from formulasmooth._formula import Design, DesignRows, Term
-from formulasmooth._numerics.qr import each_block
-from formulasmooth._numerics.rank import unshift
-from formulasmooth._smoothing.basis import linear_values, squared_lengths
+from formulasmooth._numerics import each_block, unshift
+from formulasmooth._smoothing import Relations, Smoother, linear_values, squared_lengths
 from formulasmooth._smoothing.classes import log_probabilities, positive_shares
-from formulasmooth._smoothing.protocol import Smoother
-from formulasmooth._smoothing.relations import Relations
 from formulasmooth._state.additive_slopes import basis_rates
 from formulasmooth._state.coefficients import Coefficients
 from formulasmooth._state.labels import Labels

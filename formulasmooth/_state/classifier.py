@@ -7,13 +7,10 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector
-from formulasmooth._base.caching import cached
-from formulasmooth._base.errors import listing, warn
+from formulasmooth._base import Matrix, Positions, Vector, cached, listing, warn
 from formulasmooth._formula import DesignRows, ModelFrame, Table
+from formulasmooth._smoothing import LeastSquares, Submodels
 from formulasmooth._smoothing.classes import Rule, harden
-from formulasmooth._smoothing.least_squares import LeastSquares
-from formulasmooth._smoothing.submodels import Submodels
 from formulasmooth._state.class_predictor import ClassPredictor
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.labels import Labels

@@ -11,13 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Mask, Matrix, Positions, example_rows
-from formulasmooth._base.errors import Error, warn
-from formulasmooth._formula.groups import sorted_codes
+from formulasmooth._base import Error, Mask, Matrix, Positions, warn
+from formulasmooth._base.arrays import example_rows
+from formulasmooth._formula import sorted_codes
 from formulasmooth._formula.labels import tidy
 from formulasmooth._formula.untidy import refuse_lookalike_groups
-from formulasmooth._numerics.group_columns import is_nested
-from formulasmooth._numerics.qr import triangle_of
+from formulasmooth._numerics import is_nested, triangle_of
 from formulasmooth._smoothing.covariance import cluster_sums, totals_by
 from formulasmooth._state.equations import Equations
 from formulasmooth._state.fit import FitState

@@ -7,9 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Positions, Vector
-from formulasmooth._formula import Design, Term
-from formulasmooth._formula.labels import label
+from formulasmooth._base import Positions, Vector
+from formulasmooth._formula import Design, Term, label
 
 
 class CoefficientPath(NamedTuple):

@@ -6,13 +6,21 @@ from typing import cast
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Mask, Matrix, Points, Positions, Vector, require_memory
-from formulasmooth._base.caching import cached
-from formulasmooth._base.errors import Error, listing, warn
-from formulasmooth._formula import Design, DesignRows
-from formulasmooth._formula.groups import Grouping
-from formulasmooth._numerics.group_columns import DENSE_COPIES, BlockColumns
-from formulasmooth._numerics.penalised import gram_triangle
+from formulasmooth._base import (
+    Error,
+    Mask,
+    Matrix,
+    Points,
+    Positions,
+    Vector,
+    cached,
+    listing,
+    require_memory,
+    warn,
+)
+from formulasmooth._formula import Design, DesignRows, Grouping
+from formulasmooth._numerics import BlockColumns, gram_triangle
+from formulasmooth._numerics.group_columns import DENSE_COPIES
 from formulasmooth._state.additive import AdditivePredictor
 from formulasmooth._state.mixed import MixedPredictor
 from formulasmooth._state.predictor import SlopeRule

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, require_memory
-from formulasmooth._base.errors import Error, listing, one_of, whole
-from formulasmooth._numerics.qr import stack
-from formulasmooth._report.numbers import counted, number
+from formulasmooth._base import Error, Matrix, listing, one_of, require_memory
+from formulasmooth._base.errors import whole
+from formulasmooth._numerics import stack
+from formulasmooth._report import counted, number
+from formulasmooth._smoothing import one_minus
 from formulasmooth._smoothing.covariance import HC_TYPES, Run, andrews, run_of
-from formulasmooth._smoothing.protocol import one_minus
 from formulasmooth._state.clusters import clustered
 from formulasmooth._state.equations import Equations, SmootherEquations
 from formulasmooth._state.fit import FitState

@@ -6,11 +6,10 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Positions, example_rows
-from formulasmooth._base.errors import Error, listing
-from formulasmooth._formula.labels import label
-from formulasmooth._formula.values import Factor, Times, numbers
-from formulasmooth._report.numbers import number
+from formulasmooth._base import Error, Positions, listing
+from formulasmooth._base.arrays import example_rows
+from formulasmooth._formula import Factor, Times, label, numbers
+from formulasmooth._report import number
 from formulasmooth._smoothing.by_level import members
 from formulasmooth._state.fit import FitState
 

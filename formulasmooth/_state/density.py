@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base import Matrix, Vector
 from formulasmooth._formula import DesignRows
 from formulasmooth._numerics.kernels import Kernel
 from formulasmooth._state.fit import FitState

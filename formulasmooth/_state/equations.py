@@ -11,14 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector
-from formulasmooth._base.errors import Error
+from formulasmooth._base import Error, Mask, Matrix, Positions, Vector
 from formulasmooth._engine.maximum import PenalisedFit
 from formulasmooth._engine.objective import ResponseRows
-from formulasmooth._numerics.group_columns import BlockColumns
-from formulasmooth._numerics.qr import triangle_of
-from formulasmooth._numerics.rank import column_norms, unshift
-from formulasmooth._smoothing.covariance import Scores
+from formulasmooth._numerics import BlockColumns, column_norms, triangle_of, unshift
+from formulasmooth._smoothing import Scores
 from formulasmooth._state.likelihood import FittedRows
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.source import InMemory

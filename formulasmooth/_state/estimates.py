@@ -7,11 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtr, stdtrit
 
-from formulasmooth._base.arrays import Matrix, Vector
-from formulasmooth._base.caching import cached
-from formulasmooth._base.errors import proportion
-from formulasmooth._base.remedies import Undefined
-from formulasmooth._numerics.rank import column_norms
+from formulasmooth._base import Matrix, Undefined, Vector, cached, proportion
+from formulasmooth._numerics import column_norms
 from formulasmooth._state.class_predictor import LinearClasses
 from formulasmooth._state.coefficients import Coefficients
 from formulasmooth._state.covariance import sandwich

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from formulasmooth._base.arrays import Points, Vector
-from formulasmooth._families.family import Family
+from formulasmooth._base import Points, Vector
+from formulasmooth._families import Family
 from formulasmooth._formula import Design, DesignRows, ModelFrame
 from formulasmooth._state.call import Call
 from formulasmooth._state.coefficients import Coefficients

@@ -7,21 +7,17 @@ from typing import Generic
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Vector, are_whole
-from formulasmooth._base.caching import cached
-from formulasmooth._base.errors import warn
+from formulasmooth._base import Matrix, Vector, are_whole, cached, warn
 from formulasmooth._engine.irls import NotConverged
 from formulasmooth._engine.problem import Estimate, GlmProblem, P, Problem
 from formulasmooth._engine.rows import DataTotals
 from formulasmooth._engine.scoring import Iterate, Scoring
 from formulasmooth._engine.submodels import GlmSubmodels
-from formulasmooth._families.family import Family
+from formulasmooth._families import Family
 from formulasmooth._formula import ModelFrame
 from formulasmooth._numerics.rank import DOUBLE_LIMIT
-from formulasmooth._smoothing.basis import BasisSmoother
+from formulasmooth._smoothing import BasisSmoother, Submodels, one_minus
 from formulasmooth._smoothing.classes import observation_weights
-from formulasmooth._smoothing.protocol import one_minus
-from formulasmooth._smoothing.submodels import Submodels
 from formulasmooth._state.likelihood import FittedRows, Likelihood
 from formulasmooth._state.projection import aliasing_limits, sparse_order
 from formulasmooth._state.reliability import within_range

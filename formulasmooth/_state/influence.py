@@ -6,12 +6,9 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector, require_memory
-from formulasmooth._numerics.qr import run_blocks
-from formulasmooth._numerics.rank import unshift
-from formulasmooth._smoothing import criteria, influence
-from formulasmooth._smoothing.least_squares import LeastSquares
-from formulasmooth._smoothing.protocol import one_minus
+from formulasmooth._base import Matrix, Positions, Vector, require_memory
+from formulasmooth._numerics import run_blocks, unshift
+from formulasmooth._smoothing import LeastSquares, criteria, influence, one_minus
 from formulasmooth._state.estimates import Estimates
 from formulasmooth._state.likelihood import FittedRows
 from formulasmooth._state.regression import RegressionState

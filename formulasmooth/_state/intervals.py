@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr, stdtrit
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector
-from formulasmooth._base.errors import Error, listing, positive, warn
-from formulasmooth._formula import DesignRows, Table
-from formulasmooth._formula.weights import as_weights, read_weights
+from formulasmooth._base import Error, Matrix, Positions, Vector, listing, positive, warn
+from formulasmooth._formula import DesignRows, Table, read_weights
+from formulasmooth._formula.weights import as_weights
 from formulasmooth._smoothing import bands
 from formulasmooth._smoothing.knn import TunableKnn
 from formulasmooth._state.landmarks import between, canonical_order, numeric_sources, places, thinned

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector
+from formulasmooth._base import Matrix, Positions, Vector
 from formulasmooth._formula import DesignRows, Table
 from formulasmooth._smoothing.thinning import GOLDEN
 

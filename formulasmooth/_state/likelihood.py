@@ -5,16 +5,10 @@ from typing import ClassVar, cast
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Vector, are_whole
-from formulasmooth._base.caching import cached
-from formulasmooth._base.errors import listing, warn
-from formulasmooth._families.distribution import Distribution
-from formulasmooth._families.family import Family
+from formulasmooth._base import Matrix, Vector, are_whole, cached, listing, warn
+from formulasmooth._families import Distribution, Family
 from formulasmooth._formula import ModelFrame
-from formulasmooth._smoothing import influence
-from formulasmooth._smoothing.basis import BasisSmoother
-from formulasmooth._smoothing.protocol import Smoother, Sweep, one_minus
-from formulasmooth._smoothing.submodels import Submodels
+from formulasmooth._smoothing import BasisSmoother, Smoother, Submodels, Sweep, influence, one_minus
 from formulasmooth._state.method import Feature, Method
 from formulasmooth._state.source import InMemory, RowSource
 

@@ -4,11 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from formulasmooth._base.arrays import Mask, Matrix, Points, Positions, Vector
+from formulasmooth._base import Mask, Matrix, Points, Positions, Vector
 from formulasmooth._formula import DesignRows
-from formulasmooth._numerics.qr import run_blocks, triangle_of
-from formulasmooth._smoothing.basis import linear_values
-from formulasmooth._smoothing.protocol import Smoother
+from formulasmooth._numerics import run_blocks, triangle_of
+from formulasmooth._smoothing import Smoother, linear_values
 from formulasmooth._state.fit import PartColumns
 from formulasmooth._state.likelihood import FittedRows
 from formulasmooth._state.predictor import SlopeRule

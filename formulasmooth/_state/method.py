@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, ClassVar, NamedTuple
 
-from formulasmooth._base.arrays import Vector
-from formulasmooth._base.remedies import Undefined
+from formulasmooth._base import Undefined, Vector
 from formulasmooth._state.call import Call
 
 

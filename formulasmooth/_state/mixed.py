@@ -10,15 +10,10 @@ from typing import Any, cast
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Points, Vector
-from formulasmooth._base.caching import Deferred, cached
-from formulasmooth._base.errors import Error, listing
-from formulasmooth._base.remedies import Undefined
+from formulasmooth._base import Deferred, Error, Matrix, Points, Undefined, Vector, cached, listing
 from formulasmooth._engine.mixed.uncertainty import Satterthwaite, Variances, pooled_df
 from formulasmooth._formula import Design, DesignRows
-from formulasmooth._numerics.elimination import CrossProducts, Elimination
-from formulasmooth._numerics.group_columns import BlockColumns
-from formulasmooth._numerics.qr import each_block
+from formulasmooth._numerics import BlockColumns, CrossProducts, Elimination, each_block
 from formulasmooth._state.additive import AdditivePredictor
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.predictor import Predictor, SlopeRule

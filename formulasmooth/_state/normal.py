@@ -5,14 +5,10 @@ from typing import ClassVar
 
 import numpy as np
 
-from formulasmooth._base.arrays import Vector
-from formulasmooth._base.caching import cached
+from formulasmooth._base import Vector, cached
 from formulasmooth._families.gaussian import GAUSSIAN
 from formulasmooth._formula import ModelFrame
-from formulasmooth._smoothing import criteria
-from formulasmooth._smoothing.basis import BasisSmoother
-from formulasmooth._smoothing.protocol import Sweep
-from formulasmooth._smoothing.submodels import LinearSubmodels, Submodels
+from formulasmooth._smoothing import BasisSmoother, LinearSubmodels, Submodels, Sweep, criteria
 from formulasmooth._state.likelihood import FittedRows, Likelihood
 from formulasmooth._state.projection import reduce_rows
 from formulasmooth._state.reliability import warn_if_exploding, warn_if_missing

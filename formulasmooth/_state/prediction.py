@@ -8,10 +8,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from formulasmooth._base.arrays import Matrix, Vector, require_memory
-from formulasmooth._base.errors import Error, one_of, proportion, refuse_unused
-from formulasmooth._base.threads import blocks, run
-from formulasmooth._families.family import Family
+from formulasmooth._base import Error, Matrix, Vector, blocks, one_of, proportion, require_memory, run
+from formulasmooth._base.errors import refuse_unused
+from formulasmooth._families import Family
 from formulasmooth._formula import DesignRows, Table
 from formulasmooth._smoothing import bands, thinning
 from formulasmooth._smoothing.protocol import BLOCK_NUMBERS

@@ -8,16 +8,13 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Mask, Matrix, Points, Vector
-from formulasmooth._base.caching import Deferred
-from formulasmooth._base.errors import Error, listing, one_of
+from formulasmooth._base import Deferred, Error, Mask, Matrix, Points, Vector, listing, one_of
 from formulasmooth._engine.rows import Submatrix
 from formulasmooth._engine.separation import limit_of
 from formulasmooth._formula import Design, DesignRows, Term
-from formulasmooth._numerics.rank import unshift
-from formulasmooth._smoothing.basis import linear_values
-from formulasmooth._smoothing.protocol import NO_DERIVATIVE, Smoother
-from formulasmooth._smoothing.relations import Relations
+from formulasmooth._numerics import unshift
+from formulasmooth._smoothing import Relations, Smoother, linear_values
+from formulasmooth._smoothing.protocol import NO_DERIVATIVE
 from formulasmooth._state.coefficients import Coefficients
 from formulasmooth._state.labels import Labels
 from formulasmooth._state.random_columns import RandomColumns

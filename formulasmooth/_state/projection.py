@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector
-from formulasmooth._base.errors import listing, warn
+from formulasmooth._base import Matrix, Positions, Vector, listing, warn
 from formulasmooth._formula import Design, DesignRows, ModelFrame
-from formulasmooth._numerics.qr import BLOCK_ROWS, WIDE, QRFactor, reduce
-from formulasmooth._numerics.rank import DOUBLE_LIMIT, SINGLE_LIMIT, Solution, solve
-from formulasmooth._smoothing.least_squares import LeastSquares
+from formulasmooth._numerics import QRFactor, Solution, reduce, solve
+from formulasmooth._numerics.qr import BLOCK_ROWS, WIDE
+from formulasmooth._numerics.rank import DOUBLE_LIMIT, SINGLE_LIMIT
+from formulasmooth._smoothing import LeastSquares
 from formulasmooth._state.method import Method, TermTest
 
 LEAST_SQUARES = Method(unpenalised=True, test=TermTest.DEVIANCE)

@@ -5,13 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Vector
-from formulasmooth._base.errors import Error
+from formulasmooth._base import Error, Matrix, Vector
+from formulasmooth._families import Family, JointFamily, Log, Logit
 from formulasmooth._families.binomial import Binomial
-from formulasmooth._families.family import Family
 from formulasmooth._families.gamma import Gamma
-from formulasmooth._families.joint import JointFamily
-from formulasmooth._families.links import Log, Logit
 from formulasmooth._numerics.local_steps import STEP
 
 PART_TYPES = ("conditional", "zero", "dispersion")

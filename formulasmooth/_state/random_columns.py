@@ -10,13 +10,11 @@ from typing import cast
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from formulasmooth._base.arrays import Mask, Matrix, Points, Positions, Vector
-from formulasmooth._formula import Design, DesignRows, Table
-from formulasmooth._formula.language.syntax import Node
+from formulasmooth._base import Mask, Matrix, Points, Positions, Vector
+from formulasmooth._formula import Design, DesignRows, Node, Table, as_factor
 from formulasmooth._formula.observe import observe
-from formulasmooth._formula.values import as_factor
-from formulasmooth._numerics.qr import each_block, triangle_of
-from formulasmooth._smoothing.basis import BasisSmoother
+from formulasmooth._numerics import each_block, triangle_of
+from formulasmooth._smoothing import BasisSmoother
 from formulasmooth._state.likelihood import FittedRows
 
 

@@ -4,13 +4,10 @@ import math
 from dataclasses import dataclass
 from typing import Any, cast
 
-from formulasmooth._base.arrays import Points, Vector
-from formulasmooth._base.caching import Deferred
-from formulasmooth._base.errors import warn
-from formulasmooth._families.family import Family
+from formulasmooth._base import Deferred, Points, Vector, warn
+from formulasmooth._families import Family
 from formulasmooth._formula import DesignRows
-from formulasmooth._smoothing import criteria
-from formulasmooth._smoothing.protocol import Smoother
+from formulasmooth._smoothing import Smoother, criteria
 from formulasmooth._state.coefficients import Coefficients
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.likelihood import FittedRows

@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Mask, Points, Vector
-from formulasmooth._base.errors import listing, warn
-from formulasmooth._families.family import Family
+from formulasmooth._base import Mask, Points, Vector, listing, warn
+from formulasmooth._families import Family
 from formulasmooth._formula import DesignRows
-from formulasmooth._smoothing.protocol import Smoother
+from formulasmooth._smoothing import Smoother
 from formulasmooth._state.predictor import Predictor
 
 EXPLODES = 100  # a fit this many times as variable as one observation gets a warning

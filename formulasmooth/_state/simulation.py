@@ -8,9 +8,8 @@ import numpy as np
 import pandas as pd
 from pandas.util import hash_array, hash_pandas_object
 
-from formulasmooth._base.arrays import Matrix, Vector, are_whole, require_memory
-from formulasmooth._base.errors import Error, whole
-from formulasmooth._base.remedies import Undefined
+from formulasmooth._base import Error, Matrix, Undefined, Vector, are_whole, require_memory
+from formulasmooth._base.errors import whole
 from formulasmooth._state.likelihood import FittedRows
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.source import InMemory

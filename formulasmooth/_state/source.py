@@ -10,12 +10,9 @@ import numpy as np
 import pandas as pd
 from scipy.linalg.blas import dnrm2
 
-from formulasmooth._base.arrays import Matrix, Points, Positions, Vector, dot
-from formulasmooth._base.caching import cached
-from formulasmooth._base.errors import Error, listing
-from formulasmooth._formula import Design, DesignRows, ModelFrame, Table
+from formulasmooth._base import Error, Matrix, Points, Positions, Vector, cached, dot, listing
+from formulasmooth._formula import Design, DesignRows, ModelFrame, Table, require_squares
 from formulasmooth._formula.columns import with_one_spelling
-from formulasmooth._formula.limits import require_squares
 from formulasmooth._formula.untidy import refuse_lookalike_groups
 from formulasmooth._formula.weights import aligned
 from formulasmooth._report.summary import quartiles

@@ -9,11 +9,9 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Vector, dot
-from formulasmooth._base.caching import Deferred, cached
-from formulasmooth._base.threads import fieldwise
-from formulasmooth._families.family import Family
-from formulasmooth._numerics.qr import each_block
+from formulasmooth._base import Deferred, Vector, cached, dot, fieldwise
+from formulasmooth._families import Family
+from formulasmooth._numerics import each_block
 from formulasmooth._report.leverage import Leverage, leverage, merge_leverage
 from formulasmooth._report.summary import quartiles
 from formulasmooth._smoothing import criteria

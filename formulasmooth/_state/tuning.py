@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._report.anova_table import printed
-from formulasmooth._report.numbers import number
+from formulasmooth._report import number, printed
 from formulasmooth._smoothing.tuning import Search, TuningChoice
 
 CHOSEN = {

@@ -6,13 +6,10 @@ from typing import Any, Protocol, TypeVar, cast
 
 import numpy as np
 
-from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector
-from formulasmooth._base.caching import cached
-from formulasmooth._families.family import Family
+from formulasmooth._base import Mask, Matrix, Positions, Vector, cached
+from formulasmooth._families import Family
 from formulasmooth._formula import DesignRows, ModelFrame
-from formulasmooth._smoothing.basis import BasisSmoother
-from formulasmooth._smoothing.protocol import Smoother
-from formulasmooth._smoothing.submodels import Submodels
+from formulasmooth._smoothing import BasisSmoother, Smoother, Submodels
 from formulasmooth._state.likelihood import FittedRows, Likelihood
 from formulasmooth._state.method import Method
 from formulasmooth._state.normal import NormalErrors

@@ -10,14 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Vector, require_memory
-from formulasmooth._base.caching import cached
-from formulasmooth._base.errors import Error
-from formulasmooth._base.threads import serial_blas
+from formulasmooth._base import Error, Matrix, Vector, cached, require_memory, serial_blas
 from formulasmooth._formula import Design, DesignRows, ModelFrame, Smooth
-from formulasmooth._numerics.qr import WIDE, each_block, stack, triangle_of
-from formulasmooth._smoothing.basis import squared_lengths, weighted_gram
-from formulasmooth._smoothing.recall import recalled
+from formulasmooth._numerics import each_block, stack, triangle_of
+from formulasmooth._numerics.qr import WIDE
+from formulasmooth._smoothing import recalled, squared_lengths, weighted_gram
 from formulasmooth._terms.bases.build import basis_of, read_knots
 from formulasmooth._terms.bases.nesting import independent_columns
 from formulasmooth._terms.bases.piecewise import is_compiled

@@ -8,10 +8,10 @@ from typing import Any, cast
 
 import numpy as np
 
-from formulasmooth._base.arrays import Mask, Vector
+from formulasmooth._base import Mask, Vector
 from formulasmooth._formula import DesignRows
+from formulasmooth._numerics import BlockColumns, GroupColumns, spans_of
 from formulasmooth._numerics.elimination import cross_products
-from formulasmooth._numerics.group_columns import BlockColumns, GroupColumns, spans_of
 from formulasmooth._terms.additive import BasisPoints, PenalisedTerm
 from formulasmooth._terms.bases.random_effects import Eliminated
 from formulasmooth._terms.components import Layout

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector
+from formulasmooth._base import Matrix, Positions, Vector
 
 LEAST_SD = 1e-5  # derivatives are divided by its square, which still leaves them six digits
 ZERO_SD = 1e-3  # a variance below a millionth of a level's sampling variance is zero

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import block_diag
 
-from formulasmooth._base.arrays import Matrix, Vector
-from formulasmooth._formula.groups import RandomTerm
-from formulasmooth._numerics.group_columns import split
+from formulasmooth._base import Matrix, Vector
+from formulasmooth._formula import RandomTerm
+from formulasmooth._numerics import split
 from formulasmooth._terms.grouped import MixedBasis
 
 

@@ -7,13 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Points, Positions, Vector, require_memory
-from formulasmooth._base.errors import Error, listing
-from formulasmooth._formula import Design, DesignRows
-from formulasmooth._formula.groups import RandomTerm
-from formulasmooth._numerics.group_columns import BlockColumns, GroupColumns
-from formulasmooth._numerics.qr import reduce, run_blocks
-from formulasmooth._numerics.rank import solve, unshift
+from formulasmooth._base import Error, Matrix, Points, Positions, Vector, listing, require_memory
+from formulasmooth._formula import Design, DesignRows, RandomTerm
+from formulasmooth._numerics import BlockColumns, GroupColumns, reduce, run_blocks, solve, unshift
 from formulasmooth._terms.components import Layout, Placement
 
 

@@ -12,8 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector
-from formulasmooth._base.errors import Error
+from formulasmooth._base import Error, Mask, Matrix, Positions, Vector
 from formulasmooth._terms.additive import PenalisedTerm
 
 NO_SHARE = 1e-13  # a smaller share of the penalty on an axis is rounding error

@@ -8,10 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtri
 
-from formulasmooth._base.arrays import Vector
-from formulasmooth._base.errors import Error, listing, proportion
+from formulasmooth._base import Error, Vector, blocks, listing, progress, proportion
 from formulasmooth._base.public import public
-from formulasmooth._base.threads import blocks, progress
 from formulasmooth._results.regression import Regression
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.inference.terms import require_least_squares

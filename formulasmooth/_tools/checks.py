@@ -6,13 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Matrix, Positions
-from formulasmooth._base.errors import Error, listing
+from formulasmooth._base import Error, Matrix, Positions, listing
 from formulasmooth._formula import DesignRows
 from formulasmooth._results.fit import Fit
-from formulasmooth._state.fit import FitState
-from formulasmooth._state.method import Feature
-from formulasmooth._state.source import InMemory
+from formulasmooth._state import Feature, FitState, InMemory
 
 SAME_VALUE = 1e-14  # two ways to compute one response may differ by this much relative rounding error
 _SAME_ROWS = (

@@ -8,16 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.choices import CovarianceName
-from formulasmooth._base.errors import Error, listing, one_of, proportion, whole
-from formulasmooth._report.blocks import TableBlock
-from formulasmooth._report.numbers import STARS, degrees, number
+from formulasmooth._base import CovarianceName, Error, listing, one_of, proportion
+from formulasmooth._base.errors import whole
+from formulasmooth._report import TableBlock, degrees, number
+from formulasmooth._report.numbers import STARS
 from formulasmooth._report.numbers import stars as stars_of
 from formulasmooth._report.summary import SideBySide
 from formulasmooth._results.fit import Fit
-from formulasmooth._state.estimates import Estimates, coefficients_of, has_errors
-from formulasmooth._state.fit import FitState
-from formulasmooth._state.method import Feature
+from formulasmooth._state import Estimates, Feature, FitState, coefficients_of, has_errors
 from formulasmooth._tools.checks import require_fits
 
 MEASURES = {

@@ -5,10 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Points, Vector
-from formulasmooth._base.errors import Error
-from formulasmooth._smoothing.protocol import Smoother
-from formulasmooth._smoothing.tunable import Tunable
+from formulasmooth._base import Error, Matrix, Points, Vector
+from formulasmooth._smoothing import Smoother, Tunable
 
 Build = Callable[[Matrix, Vector], Tunable]
 

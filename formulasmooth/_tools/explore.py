@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
-from formulasmooth._base.errors import Error
-from formulasmooth._state.method import Feature
+from formulasmooth._base import Error
+from formulasmooth._state import Feature
 from formulasmooth._tools.checks import require_fits
 
 if TYPE_CHECKING:

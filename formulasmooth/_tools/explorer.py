@@ -5,15 +5,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.errors import Error, held_warnings, listing
-from formulasmooth._formula.language.tokens import quote
-from formulasmooth._formula.values import Times
+from formulasmooth._base import Error, held_warnings, listing
+from formulasmooth._formula import Times, quote
 from formulasmooth._plots.columns import Columns, response_name
 from formulasmooth._plots.drawing import editor
 from formulasmooth._plots.drawing.points import Cloud
 from formulasmooth._plots.fitted import fitted_curves
 from formulasmooth._plots.response import Response, band_of
-from formulasmooth._report.numbers import number
+from formulasmooth._report import number
 from formulasmooth._results.regression import Regression
 from formulasmooth._state.regression import RegressionState
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from formulasmooth._base.arrays import require_memory
+from formulasmooth._base import require_memory
 from formulasmooth._formula import model_frame
 
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import pandas as pd
 
-from formulasmooth._base.choices import IntervalName
-from formulasmooth._base.errors import Error, refuse_unused
+from formulasmooth._base import Error, IntervalName
+from formulasmooth._base.errors import refuse_unused
 from formulasmooth._results.fit import Fit
-from formulasmooth._state.method import Feature
+from formulasmooth._state import Feature
 from formulasmooth._tools.checks import require_fits
 
 

@@ -5,13 +5,11 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from formulasmooth._base.arrays import Positions, Vector
-from formulasmooth._base.errors import held_warnings
-from formulasmooth._families.family import Family
-from formulasmooth._formula.weights import read_weights
+from formulasmooth._base import Positions, Vector, held_warnings
+from formulasmooth._families import Family
+from formulasmooth._formula import read_weights
 from formulasmooth._results.fit import Fit
-from formulasmooth._state.fit import FitState
-from formulasmooth._state.method import Footing, TermTest
+from formulasmooth._state import FitState, Footing, TermTest
 
 F = TypeVar("F", bound=Fit)
 

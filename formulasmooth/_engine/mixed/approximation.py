@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from formulasmooth._base.arrays import Vector
-from formulasmooth._base.errors import Error, is_number, listing
+from formulasmooth._base import Error, Vector, listing
+from formulasmooth._base.errors import is_number
 from formulasmooth._engine.irls import NotConverged
 from formulasmooth._engine.mixed import descent
 from formulasmooth._engine.mixed.descent import Candidate
@@ -15,7 +15,7 @@ from formulasmooth._engine.mixed.fitting import not_converged, optimum_of, snapp
 from formulasmooth._engine.mixed.laplace import LaplaceDeviance
 from formulasmooth._engine.mixed.quadrature import BLOCK, corrected, is_integrable, with_points
 from formulasmooth._engine.mixed.uncertainty import Curvature
-from formulasmooth._smoothing.recall import recalled
+from formulasmooth._smoothing import recalled
 from formulasmooth._terms.grouped import MixedBasis, written
 
 MOST_POINTS = 100  # as in lme4

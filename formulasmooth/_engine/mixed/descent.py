@@ -13,9 +13,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Vector
-from formulasmooth._base.caching import cached
-from formulasmooth._base.threads import progress, serial_blas
+from formulasmooth._base import Matrix, Vector, cached, progress, serial_blas
 from formulasmooth._families.links import EPS
 from formulasmooth._terms.components import LEAST_SD, Layout, PrincipalAxes, lower_triangle
 

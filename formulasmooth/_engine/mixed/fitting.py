@@ -6,19 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Vector
-from formulasmooth._base.caching import cached
-from formulasmooth._base.errors import Error, listing
+from formulasmooth._base import Error, Matrix, Vector, cached, listing
 from formulasmooth._engine.irls import NotConverged
 from formulasmooth._engine.mixed.descent import Candidate, MixedCriterion, approached, blas_threads, minimise
 from formulasmooth._engine.mixed.laplace import LaplaceDeviance
 from formulasmooth._engine.mixed.profiled import ProfiledDeviance
 from formulasmooth._engine.mixed.quadrature import QuadratureDeviance, approximation_error
 from formulasmooth._engine.mixed.uncertainty import Curvature
-from formulasmooth._formula.groups import RandomTerm
-from formulasmooth._numerics.group_columns import BlockColumns, split
+from formulasmooth._formula import RandomTerm
+from formulasmooth._numerics import BlockColumns, split
 from formulasmooth._numerics.nested import outermost
-from formulasmooth._smoothing.recall import recalled
+from formulasmooth._smoothing import recalled
 from formulasmooth._terms.components import LEAST_SD, ZERO_SD, Layout
 from formulasmooth._terms.grouped import MixedBasis, written
 

@@ -13,13 +13,12 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base import Matrix, Vector
 from formulasmooth._engine.maximum import TOLERANCE, PenalisedFit, Shrinkage, ascend
 from formulasmooth._engine.mixed.descent import Candidate
 from formulasmooth._engine.mixed.profiled import ROUNDING
 from formulasmooth._engine.objective import Objective
-from formulasmooth._numerics.elimination import by_factor
-from formulasmooth._numerics.group_columns import split
+from formulasmooth._numerics import by_factor, split
 from formulasmooth._terms.components import Layout, PrincipalAxes
 
 VARIANCE_STEP = 1e-3  # of a log variance; a central difference then has seven digits

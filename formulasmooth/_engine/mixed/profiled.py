@@ -11,12 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Vector, dot
-from formulasmooth._base.caching import cached
+from formulasmooth._base import Matrix, Vector, cached, dot
 from formulasmooth._engine.mixed.descent import Candidate
 from formulasmooth._families.links import EPS
-from formulasmooth._numerics.elimination import CrossProducts
-from formulasmooth._numerics.group_columns import BlockColumns, split
+from formulasmooth._numerics import BlockColumns, CrossProducts, split
 from formulasmooth._numerics.nested import penalised_products
 from formulasmooth._terms.components import Layout, PrincipalAxes
 

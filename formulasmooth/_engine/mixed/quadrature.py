@@ -15,15 +15,12 @@ from typing import NamedTuple, cast
 import numpy as np
 from scipy.special import roots_hermitenorm
 
-from formulasmooth._base.arrays import Matrix, Vector, dot
-from formulasmooth._base.caching import cached
-from formulasmooth._base.threads import blocks
+from formulasmooth._base import Matrix, Vector, blocks, cached, dot
 from formulasmooth._engine.mixed.descent import Candidate, evaluated
 from formulasmooth._engine.mixed.laplace import Conditional, LaplaceDeviance
 from formulasmooth._engine.objective import ResponseRows
-from formulasmooth._families.density import Density
-from formulasmooth._families.family import Family
-from formulasmooth._numerics.group_columns import GroupColumns
+from formulasmooth._families import Density, Family
+from formulasmooth._numerics import GroupColumns
 from formulasmooth._terms.components import Layout
 
 MOST_EFFECTS = 2  # the nodes are the points to the power of the effects

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from formulasmooth._base.arrays import Mask, Matrix, Vector
+from formulasmooth._base import Mask, Matrix, Vector
 from formulasmooth._engine.mixed.descent import Candidate, MixedCriterion, differences
 from formulasmooth._terms.components import PrincipalAxes, lower_triangle
 

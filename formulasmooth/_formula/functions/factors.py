@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Vector
-from formulasmooth._base.errors import Error
+from formulasmooth._base import Error, Vector
 from formulasmooth._formula.columns import text_factor
 from formulasmooth._formula.contrasts import Contrast, level_position, own_contrasts
 from formulasmooth._formula.functions.operators import elementwise

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from formulasmooth._base.errors import Error
+from formulasmooth._base import Error
 from formulasmooth._formula.columns import parse_times, text_factor
 from formulasmooth._formula.labels import collation_key, label
 from formulasmooth._formula.limits import MAX_COLUMNS

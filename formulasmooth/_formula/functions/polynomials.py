@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Vector
-from formulasmooth._base.errors import Error
+from formulasmooth._base import Error, Matrix, Vector
 from formulasmooth._formula.functions.summaries import Transform, numeric
 from formulasmooth._formula.limits import require_room
 from formulasmooth._formula.sample import Sample

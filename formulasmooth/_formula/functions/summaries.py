@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from formulasmooth._base.errors import Error
+from formulasmooth._base import Error
 from formulasmooth._formula.functions.operators import elementwise
 from formulasmooth._formula.sample import Sample
 from formulasmooth._formula.values import constants, count, describe, flag, number, vector

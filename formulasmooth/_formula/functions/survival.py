@@ -14,8 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from formulasmooth._base.arrays import Vector
-from formulasmooth._base.errors import Error, listing, one_of
+from formulasmooth._base import Error, Vector, listing, one_of
 from formulasmooth._formula.functions.summaries import Transform, column
 from formulasmooth._formula.labels import label
 from formulasmooth._formula.sample import Sample

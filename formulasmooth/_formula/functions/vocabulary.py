@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from formulasmooth._base.errors import Error, listing
+from formulasmooth._base import Error, listing
 from formulasmooth._formula.contrasts import Contrast, own_contrasts, polynomial
 from formulasmooth._formula.functions import factors, operators, polynomials, splines, summaries, survival
 from formulasmooth._formula.language.syntax import Node

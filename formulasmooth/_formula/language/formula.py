@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from formulasmooth._base.caching import cached
-from formulasmooth._base.errors import Error
+from formulasmooth._base import Error, cached
 from formulasmooth._formula.language.bars import Group, absorbed_groups, is_bar, random_groups, split_at_bar
 from formulasmooth._formula.language.expand import Expansion
 from formulasmooth._formula.language.smooths import is_smooth, smooth_arguments

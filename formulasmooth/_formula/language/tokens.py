@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from formulasmooth._base.errors import Error
+from formulasmooth._base import Error
 
 # Python's \w leaves out combining marks, which most scripts of South Asia need.
 _MARKS = "\u0300-\u036f\u0900-\u0dff\u0e31-\u0e4e"

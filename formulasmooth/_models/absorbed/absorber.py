@@ -5,13 +5,11 @@ from functools import partial
 
 import numpy as np
 
-from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector
-from formulasmooth._base.caching import cached
-from formulasmooth._base.threads import run
+from formulasmooth._base import Mask, Matrix, Positions, Vector, cached, run
 from formulasmooth._formula import DesignRows, Grouping
 from formulasmooth._models.absorbed.iterative import ConjugateGradients
-from formulasmooth._numerics.elimination import CrossProducts, Elimination, cross_products
-from formulasmooth._numerics.group_columns import BlockColumns, GroupColumns, spans_of
+from formulasmooth._numerics import BlockColumns, CrossProducts, Elimination, GroupColumns, spans_of
+from formulasmooth._numerics.elimination import cross_products
 
 # With more levels than this outside the largest factor, conjugate gradients beat a dense Cholesky factor.
 DENSE_LEVELS = 2000

@@ -6,8 +6,7 @@ pairs double the logit's coefficients (Andersen 1973).
 
 import numpy as np
 
-from formulasmooth._base.arrays import Positions, are_whole, dot
-from formulasmooth._base.errors import Error
+from formulasmooth._base import Error, Positions, are_whole, dot
 from formulasmooth._families.response import SUCCESSES_TOLERANCE
 from formulasmooth._formula import ModelFrame
 

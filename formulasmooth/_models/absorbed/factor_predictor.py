@@ -7,17 +7,13 @@ from typing import Any, Self, cast
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Points, Positions, Vector, require_memory
-from formulasmooth._base.caching import Deferred, cached
-from formulasmooth._formula import DesignRows
-from formulasmooth._formula.blocks import TermBlock
+from formulasmooth._base import Deferred, Matrix, Points, Positions, Vector, cached, require_memory
+from formulasmooth._formula import DesignRows, TermBlock
 from formulasmooth._models.absorbed.absorber import dummies
 from formulasmooth._models.absorbed.smoother import AbsorbedSolution
 from formulasmooth._models.absorbed.within import CodedRows
-from formulasmooth._numerics.group_columns import BlockColumns
-from formulasmooth._numerics.rank import column_norms, unshift
-from formulasmooth._state.coefficients import Coefficients
-from formulasmooth._state.predictor import BasisPredictor
+from formulasmooth._numerics import BlockColumns, column_norms, unshift
+from formulasmooth._state import BasisPredictor, Coefficients
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from formulasmooth._base.errors import Error, listing
+from formulasmooth._base import Error, listing
 from formulasmooth._engine.irls import NotConverged
 from formulasmooth._engine.problem import Estimate, GlmProblem
 from formulasmooth._engine.scoring import Iterate, Scoring
@@ -18,11 +18,11 @@ from formulasmooth._models.absorbed.smoother import AbsorbedSmoother
 from formulasmooth._models.absorbed.state import absorbed_state
 from formulasmooth._models.absorbed.within import CodedRows, on_columns, refuse_explained, within
 from formulasmooth._models.solved import workings_of
-from formulasmooth._smoothing.recall import recalled
+from formulasmooth._smoothing import recalled
+from formulasmooth._state import InMemory
 from formulasmooth._state.generalised import GlmLikelihood
 from formulasmooth._state.projection import MAXIMUM_LIKELIHOOD
 from formulasmooth._state.regression import RegressionState
-from formulasmooth._state.source import InMemory
 
 
 def absorbed_glm(source: InMemory, whole: GlmProblem) -> RegressionState:

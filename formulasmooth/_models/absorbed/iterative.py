@@ -8,11 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector
-from formulasmooth._base.errors import Error
-from formulasmooth._base.threads import each, progress
+from formulasmooth._base import Error, Matrix, Positions, Vector, each, progress
+from formulasmooth._numerics import BlockColumns, is_nested
 from formulasmooth._numerics.elimination import REDUNDANT
-from formulasmooth._numerics.group_columns import BlockColumns, is_nested
 
 # The residual at which to stop, as a share of the response. Rounding error leaves about a hundredth of it.
 TOLERANCE = 1e-13

@@ -9,21 +9,17 @@ from typing import Any, cast
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector
-from formulasmooth._base.caching import cached
+from formulasmooth._base import Matrix, Positions, Vector, cached
 from formulasmooth._formula import DesignRows
 from formulasmooth._models.absorbed.absorber import Absorber
 from formulasmooth._models.absorbed.factor_predictor import FactorCoding, FactorPredictor, OtherColumns
 from formulasmooth._models.absorbed.smoother import AbsorbedSmoother
 from formulasmooth._models.absorbed.within import within
-from formulasmooth._numerics.qr import QRFactor, origin
-from formulasmooth._numerics.rank import Solution, solve
-from formulasmooth._smoothing.least_squares import LeastSquares
-from formulasmooth._smoothing.protocol import Smoother, Sweep, Where
+from formulasmooth._numerics import QRFactor, Solution, origin, solve
+from formulasmooth._smoothing import LeastSquares, Smoother, Sweep, Where
+from formulasmooth._state import InMemory, Workings
 from formulasmooth._state.projection import aliasing_limits, reduce_rows, sparse_order
 from formulasmooth._state.regression import RegressionState, state_of, statistics_of
-from formulasmooth._state.source import InMemory
-from formulasmooth._state.workings import Workings
 
 MANY_LEVELS = 200  # with fewer, the QR decomposition of all the columns is about as quick
 MOST_OTHER_NUMBERS = 2**26  # the other columns are held whole, which at this size takes 0.5 GB

@@ -6,16 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from formulasmooth._base.arrays import Mask, Matrix, Vector
-from formulasmooth._base.caching import cached
-from formulasmooth._formula import DesignRows
-from formulasmooth._formula.groups import Grouping
+from formulasmooth._base import Mask, Matrix, Vector, cached
+from formulasmooth._formula import DesignRows, Grouping
 from formulasmooth._models.absorbed.absorber import largest_first
 from formulasmooth._smoothing.relations import RELATION_TOLERANCE
+from formulasmooth._state import Feature, LinearForm, Sandwich, sandwich
 from formulasmooth._state.combined import CombinedPredictor, require_absorbed_levels
-from formulasmooth._state.covariance import Sandwich, sandwich
-from formulasmooth._state.marginal.sums import LinearForm, OnBasis, OnParts, Reader
-from formulasmooth._state.method import Feature
+from formulasmooth._state.marginal.sums import OnBasis, OnParts, Reader
 from formulasmooth._state.regression import RegressionState
 
 CANCELLED = 1e-12  # weights on the levels that add up to less than this in size are rounding error

@@ -4,8 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from formulasmooth._base.arrays import Positions, Vector
-from formulasmooth._base.errors import Error
+from formulasmooth._base import Error, Positions, Vector
 from formulasmooth._formula import ModelFrame
 
 

@@ -10,8 +10,7 @@ from typing import cast
 
 import numpy as np
 
-from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector, dot
-from formulasmooth._base.caching import cached
+from formulasmooth._base import Mask, Matrix, Positions, Vector, cached, dot
 from formulasmooth._engine import irls
 from formulasmooth._engine.irls import NotConverged
 from formulasmooth._engine.newton import newton_states
@@ -20,12 +19,11 @@ from formulasmooth._engine.problem import Estimate, GlmProblem
 from formulasmooth._engine.rows import LARGEST_SUM, Blocks, HeldRows, RowPass, Submatrix
 from formulasmooth._engine.scoring import Iterate, Scoring
 from formulasmooth._engine.separation import SAFE_SHARE
-from formulasmooth._families.family import Family
+from formulasmooth._families import Family, NegativeBinomial
 from formulasmooth._families.joint import joint
-from formulasmooth._families.negative_binomial import NegativeBinomial
 from formulasmooth._models.absorbed.absorber import Absorber
 from formulasmooth._models.absorbed.within import Within, on_columns, within
-from formulasmooth._numerics.group_columns import BlockColumns
+from formulasmooth._numerics import BlockColumns
 
 # A step separates if, beside its largest move, it moves no row the wrong way by more than this share.
 # Rounding hides the step once the separated rows' weights have fallen to about the square of it.

@@ -4,16 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from formulasmooth._base.arrays import Mask, Matrix, Points, Positions, Vector, require_memory
-from formulasmooth._base.caching import Deferred
+from formulasmooth._base import Deferred, Mask, Matrix, Points, Positions, Vector, require_memory
 from formulasmooth._models.absorbed.absorber import Absorber, dummies, spread
 from formulasmooth._models.absorbed.within import Within
-from formulasmooth._numerics.elimination import CrossProducts, Elimination
-from formulasmooth._numerics.group_columns import BlockColumns
-from formulasmooth._numerics.rank import Solution, column_norms
-from formulasmooth._smoothing.basis import linear_values
-from formulasmooth._smoothing.least_squares import LeastSquares
-from formulasmooth._smoothing.protocol import Smoother, Sweep, Where
+from formulasmooth._numerics import BlockColumns, CrossProducts, Elimination, Solution, column_norms
+from formulasmooth._smoothing import LeastSquares, Smoother, Sweep, Where, linear_values
 
 TABLES = 5  # that ``effect_variances`` holds, each of all the levels by those after the first factor's
 

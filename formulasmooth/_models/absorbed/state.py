@@ -6,22 +6,16 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Mask, Matrix, Points, Vector
-from formulasmooth._base.caching import Deferred
-from formulasmooth._base.errors import listing, warn
-from formulasmooth._formula import DesignRows
-from formulasmooth._formula.groups import Grouping
+from formulasmooth._base import Deferred, Mask, Matrix, Points, Vector, listing, warn
+from formulasmooth._formula import DesignRows, Grouping
 from formulasmooth._models.absorbed.absorber import largest_first, spread
 from formulasmooth._models.absorbed.marginal import OnEffects
 from formulasmooth._models.absorbed.smoother import AbsorbedSmoother, AbsorbedSolution
 from formulasmooth._models.absorbed.within import CodedRows
 from formulasmooth._smoothing.relations import RELATION_TOLERANCE
-from formulasmooth._state.coefficients import Coefficients
+from formulasmooth._state import BasisPredictor, Coefficients, Feature, Method, Workings
 from formulasmooth._state.combined import require_absorbed_levels, with_first_levels_zero
-from formulasmooth._state.method import Feature, Method
-from formulasmooth._state.predictor import BasisPredictor
 from formulasmooth._state.regression import RegressionState, predictor_fields, state_of, statistics_of
-from formulasmooth._state.workings import Workings
 
 NO_ROWS = "the fit dropped all the rows of their level, which the absorbed factors fit perfectly."
 AS_DUMMIES = "Write the factors as terms, as in 'y ~ x + factor(g)', in place of absorbing them."

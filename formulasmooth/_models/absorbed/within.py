@@ -6,13 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Points, Positions, Vector, require_memory
-from formulasmooth._base.errors import Error, listing, warn
+from formulasmooth._base import Error, Matrix, Points, Positions, Vector, listing, require_memory, warn
 from formulasmooth._formula import Design, DesignRows
 from formulasmooth._models.absorbed.absorber import Absorber, largest_first
-from formulasmooth._numerics.group_columns import is_nested
-from formulasmooth._numerics.qr import QRFactor, reduce
-from formulasmooth._numerics.rank import Solution, column_norms, solve
+from formulasmooth._numerics import QRFactor, Solution, column_norms, is_nested, reduce, solve
 
 # The effects come from normal equations, whose error can reach this share of a column's spread.
 EXPLAINED = 1e-8

@@ -8,16 +8,13 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from scipy.linalg import block_diag
 
-from formulasmooth._base.arrays import Matrix, Points, Positions, Vector
-from formulasmooth._base.caching import cached
-from formulasmooth._base.errors import Error, listing
+from formulasmooth._base import Error, Matrix, Points, Positions, Vector, cached, listing
 from formulasmooth._engine.rows import Submatrix
-from formulasmooth._numerics.qr import QRFactor, each_block, origin, stack
-from formulasmooth._numerics.rank import Solution, solve
+from formulasmooth._numerics import QRFactor, Solution, each_block, origin, solve, stack
+from formulasmooth._smoothing import one_minus
 from formulasmooth._smoothing.classes import Rule, observation_weights
-from formulasmooth._smoothing.protocol import one_minus
+from formulasmooth._state import Labels
 from formulasmooth._state.class_predictor import ClassPredictor, LinearClasses, QuadraticClasses
-from formulasmooth._state.labels import Labels
 
 LEAST_AXIS = 1e-4  # as in MASS, an axis with less than this share of the first one's spread is dropped
 

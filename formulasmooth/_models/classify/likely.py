@@ -7,10 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg.lapack import dtrtri
 
-from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector
-from formulasmooth._base.caching import Deferred, cached
-from formulasmooth._base.errors import Error
-from formulasmooth._base.threads import each
+from formulasmooth._base import Deferred, Error, Mask, Matrix, Positions, Vector, cached, each
 from formulasmooth._engine.concave import ridged_cholesky
 from formulasmooth._engine.leverage import Leverages
 from formulasmooth._engine.maximum import PenalisedFit
@@ -19,14 +16,11 @@ from formulasmooth._engine.shared_columns import row_blocks
 from formulasmooth._formula import Term
 from formulasmooth._models.classify.odds import Odds
 from formulasmooth._models.mixed.equations import MarginalEquations
+from formulasmooth._smoothing import Scores
 from formulasmooth._smoothing.classes import Rule, observation_weights
-from formulasmooth._smoothing.covariance import Scores
+from formulasmooth._state import Coefficients, InMemory, Labels, RowEquations
 from formulasmooth._state.class_predictor import LinearClasses, reported_rows
 from formulasmooth._state.classifier import ClassifierState
-from formulasmooth._state.coefficients import Coefficients
-from formulasmooth._state.equations import RowEquations
-from formulasmooth._state.labels import Labels
-from formulasmooth._state.source import InMemory
 
 MOST_COEFFICIENTS = 5000  # the information matrix then takes 200 MB
 HAT_RIDGE = 1e-13  # as a share of the information's trace, well above the rounding that inflates hat values

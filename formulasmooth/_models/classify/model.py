@@ -8,11 +8,9 @@ from typing import Any, Literal, cast
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Positions, Vector
-from formulasmooth._base.caching import Deferred
-from formulasmooth._base.errors import Error, is_number, listing, one_of, refuse_unused
+from formulasmooth._base import Deferred, Error, Positions, Vector, listing, one_of, require_known
+from formulasmooth._base.errors import is_number, refuse_unused
 from formulasmooth._base.public import respelt
-from formulasmooth._base.remedies import require_known
 from formulasmooth._engine.mixed.approximation import read_quadrature
 from formulasmooth._formula import Design, ModelFrame, Table
 from formulasmooth._models.classify.discriminant import Classes, Linear, Quadratic
@@ -27,17 +25,12 @@ from formulasmooth._models.local.loess import loess, tuned_loess
 from formulasmooth._models.mixed.footing import by_one_approximation
 from formulasmooth._smoothing.classes import Rule, Smoothed, indicators, listed_out
 from formulasmooth._smoothing.tuning import Tuned
-from formulasmooth._state.call import Call
+from formulasmooth._state import Call, Feature, FitState, Footing, InMemory, Labels, Method, TermTest, Tuning
 from formulasmooth._state.class_predictor import ClassPredictor, LinearClasses, LocalClasses
 from formulasmooth._state.classifier import ClassifierState, ClassWorkings
-from formulasmooth._state.fit import FitState
-from formulasmooth._state.labels import Labels
 from formulasmooth._state.marginal.classes import OnClasses, OnScores
-from formulasmooth._state.method import Feature, Footing, Method, TermTest
 from formulasmooth._state.projection import aliasing_limits, project
-from formulasmooth._state.source import InMemory
 from formulasmooth._state.statistics import NominalFamily, Statistics
-from formulasmooth._state.tuning import Tuning
 
 LOCAL: dict[str, Callable[..., tuple[Tuned, Method]]] = {
     "knn": tuned_knn,

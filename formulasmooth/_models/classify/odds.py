@@ -13,12 +13,12 @@ import numpy as np
 import pandas as pd
 from scipy.special import logit
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector
+from formulasmooth._base import Matrix, Positions, Vector
 from formulasmooth._engine.objective import LinearPredictor, ResponseRows, unless_ones
 from formulasmooth._engine.shared_columns import SharedColumnRows
 from formulasmooth._families.multinomial import Multinomial
 from formulasmooth._families.ordinal import ProportionalOdds
-from formulasmooth._formula.labels import label
+from formulasmooth._formula import label
 from formulasmooth._smoothing.classes import log_probabilities
 from formulasmooth._state.class_predictor import ClassLink
 

@@ -10,9 +10,7 @@ import numpy as np
 from scipy.linalg import block_diag
 from scipy.special import softmax
 
-from formulasmooth._base.arrays import Matrix, Points, Positions, Vector, require_memory
-from formulasmooth._base.caching import cached
-from formulasmooth._base.threads import progress
+from formulasmooth._base import Matrix, Points, Positions, Vector, cached, progress, require_memory
 from formulasmooth._engine.concave import ConcaveFit, maximum_or_limit
 from formulasmooth._engine.far_rows import NewtonBasis
 from formulasmooth._engine.irls import NotConverged
@@ -23,11 +21,11 @@ from formulasmooth._engine.separation import has_maximum
 from formulasmooth._models.classify.likely import Likely, require_size
 from formulasmooth._models.classify.odds import Odds
 from formulasmooth._models.joint.model import pilot
+from formulasmooth._smoothing import LeastSquares, Submodel, Submodels
 from formulasmooth._smoothing.classes import harden
-from formulasmooth._smoothing.least_squares import LeastSquares, least_squares
-from formulasmooth._smoothing.submodels import Submodel, Submodels
+from formulasmooth._smoothing.least_squares import least_squares
+from formulasmooth._state import Labels
 from formulasmooth._state.class_predictor import LinearClasses
-from formulasmooth._state.labels import Labels
 
 # The most work that leave-one-out may spend on refits, counted as refits times rows times coefficients.
 REFIT_BUDGET = 1e8

@@ -6,18 +6,16 @@ from contextlib import suppress
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Vector
-from formulasmooth._base.errors import Error, listing
+from formulasmooth._base import Error, Vector, listing
 from formulasmooth._models.classify.discriminant import Discriminant, Linear
 from formulasmooth._models.gam.result import smooth_table
 from formulasmooth._models.mixed.report import component_notes, quadrature_notes, random_block
-from formulasmooth._report.blocks import Block, Facts, TableBlock, Text
+from formulasmooth._report import Block, Facts, TableBlock, Text, counted, number, together
 from formulasmooth._report.leverage import hat_facts, leverage
-from formulasmooth._report.numbers import counted, number, together
 from formulasmooth._report.summary import coefficient_table, quartiles, with_one_legend
 from formulasmooth._smoothing.classes import harden
+from formulasmooth._state import Estimates
 from formulasmooth._state.classifier import ClassifierState
-from formulasmooth._state.estimates import Estimates
 
 MASKED = 0.5  # a class is masked if least squares gets right under this share of the rows that lda does
 

@@ -8,30 +8,32 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from formulasmooth._base.arrays import Matrix, Positions, require_memory
-from formulasmooth._base.choices import CovarianceName
-from formulasmooth._base.errors import Error, listing, one_of, proportion, refuse_unused, whole
-from formulasmooth._base.remedies import Undefined
+from formulasmooth._base import (
+    CovarianceName,
+    Error,
+    Matrix,
+    Positions,
+    Undefined,
+    listing,
+    one_of,
+    proportion,
+    require_memory,
+)
+from formulasmooth._base.errors import refuse_unused, whole
 from formulasmooth._formula import Table
 from formulasmooth._models.classify import report
 from formulasmooth._models.classify.discriminant import Discriminant, Linear
 from formulasmooth._models.mixed.result import MixedFit
-from formulasmooth._report.anova_table import printed
-from formulasmooth._report.blocks import Block, Facts, TableBlock
-from formulasmooth._report.numbers import degrees, number
-from formulasmooth._report.summary import Summary
+from formulasmooth._report import Block, Facts, Summary, TableBlock, degrees, number, printed
 from formulasmooth._results import basis, coefficients
 from formulasmooth._results.fit import Fit, augmented
 from formulasmooth._results.smooth import SmoothFit
 from formulasmooth._smoothing.classes import harden, indicators
+from formulasmooth._state import Feature, coefficients_of, estimates_of, has_errors, in_place, predictor_of
 from formulasmooth._state.class_predictor import LinearClasses, probability_limits
 from formulasmooth._state.classifier import ClassifierState
 from formulasmooth._state.covariance import asks_for_sandwich
-from formulasmooth._state.estimates import coefficients_of, estimates_of, has_errors
-from formulasmooth._state.method import Feature
-from formulasmooth._state.mixed import predictor_of
 from formulasmooth._state.random_columns import with_new_levels
-from formulasmooth._state.source import in_place
 from formulasmooth._state.statistics import Statistics
 
 LARGEST_TABLE = 20  # classes; a summary leaves out a larger confusion matrix

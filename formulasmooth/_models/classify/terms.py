@@ -9,19 +9,15 @@ from typing import Any, cast
 import numpy as np
 from scipy.linalg import block_diag
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector
-from formulasmooth._base.caching import cached
-from formulasmooth._base.errors import Error
-from formulasmooth._base.threads import serial_blas
+from formulasmooth._base import Error, Matrix, Positions, Vector, cached, serial_blas
 from formulasmooth._engine.irls import NotConverged
 from formulasmooth._engine.mixed.approximation import read_quadrature
 from formulasmooth._engine.mixed.marginal import total_edf
 from formulasmooth._engine.objective import ResponseRows
+from formulasmooth._families import Logit
 from formulasmooth._families.binomial import Binomial
 from formulasmooth._families.joint import joint
-from formulasmooth._families.links import Logit
-from formulasmooth._formula import Design
-from formulasmooth._formula.labels import label
+from formulasmooth._formula import Design, label
 from formulasmooth._models.classify.likely import Likely, require_size
 from formulasmooth._models.classify.odds import Odds
 from formulasmooth._models.gam.grouped_inference import restricted_maximum
@@ -29,15 +25,13 @@ from formulasmooth._models.joint.axes import joined, part_axes
 from formulasmooth._models.joint.model import JointModel
 from formulasmooth._models.joint.state import joint_predictor
 from formulasmooth._models.mixed.model import grouped_maximum
-from formulasmooth._numerics.qr import reduce
-from formulasmooth._smoothing.relations import Relations
+from formulasmooth._numerics import reduce
+from formulasmooth._smoothing import Relations
+from formulasmooth._state import Call, InMemory, Labels
 from formulasmooth._state.additive import curve_of
-from formulasmooth._state.call import Call
 from formulasmooth._state.class_predictor import LinearClasses
 from formulasmooth._state.classifier import ClassWorkings
-from formulasmooth._state.labels import Labels
 from formulasmooth._state.mixed import MixedPredictor
-from formulasmooth._state.source import InMemory
 from formulasmooth._terms.additive import BasisPoints, PenalisedTerm, build_basis
 from formulasmooth._terms.grouped import Rotation, require_estimable, written
 from formulasmooth._terms.penalties import Penalties

@@ -6,13 +6,13 @@ from functools import cache, partial
 
 import numpy as np
 
-from formulasmooth._base.arrays import Vector, sorted_quartiles
-from formulasmooth._base.errors import Error
-from formulasmooth._base.threads import blocks, exhaust, progress
+from formulasmooth._base import Error, Vector, blocks, progress
+from formulasmooth._base.arrays import sorted_quartiles
+from formulasmooth._base.threads import exhaust
 from formulasmooth._models.density.estimator import KernelEstimator
 from formulasmooth._models.density.kernel_sums import SortedSums
+from formulasmooth._numerics import Line
 from formulasmooth._numerics.kernels import KERNELS, Kernel
-from formulasmooth._numerics.line import Line
 from formulasmooth._numerics.search import Axis, Evaluation, minimise
 from formulasmooth._numerics.search_box import minimise_each
 

@@ -6,13 +6,11 @@ from itertools import product
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Vector
-from formulasmooth._base.errors import Error
-from formulasmooth._base.threads import blocks, each
+from formulasmooth._base import Error, Matrix, Vector, blocks, each
 from formulasmooth._models.density.kernel_sums import SortedSums
 from formulasmooth._models.local.window import Window
+from formulasmooth._numerics import unordered
 from formulasmooth._numerics.kernels import Kernel
-from formulasmooth._numerics.line import unordered
 from formulasmooth._smoothing.protocol import BLOCK_NUMBERS
 
 DIRECT_PAIRS = 200_000  # Up to this many pairs of a row and a point, the direct sum is the quickest.

@@ -12,8 +12,7 @@ import numpy as np
 from numpy.polynomial import Polynomial
 from scipy.special import eval_hermitenorm, factorial
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector
-from formulasmooth._base.threads import blocks, each
+from formulasmooth._base import Matrix, Positions, Vector, blocks, each
 from formulasmooth._numerics.kernels import GAUSSIAN_REACH, Kernel
 
 TERMS = 20  # Later terms of the Gaussian's series are below rounding, in cells up to 0.71 sd wide.

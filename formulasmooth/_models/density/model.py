@@ -9,20 +9,16 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Matrix, Vector
-from formulasmooth._base.caching import Deferred
-from formulasmooth._base.choices import KernelName
-from formulasmooth._base.errors import Error, listing, one_of, positive
-from formulasmooth._formula import Coordinates, ModelFrame
+from formulasmooth._base import Deferred, Error, KernelName, Matrix, Vector, listing, one_of, positive
+from formulasmooth._formula import ModelFrame
+from formulasmooth._formula.design import Coordinates
 from formulasmooth._models.density.bandwidth import RULES, cross_validated, kernel_sd
 from formulasmooth._models.density.estimator import KernelEstimator
 from formulasmooth._models.density.result import DensityFit
 from formulasmooth._numerics.kernels import KERNELS
-from formulasmooth._smoothing.recall import recalled
-from formulasmooth._state.call import Call
+from formulasmooth._smoothing import recalled
+from formulasmooth._state import Call, Feature, InMemory, Method
 from formulasmooth._state.density import DensityPredictor, DensityState
-from formulasmooth._state.method import Feature, Method
-from formulasmooth._state.source import InMemory
 from formulasmooth._state.statistics import NominalFamily, Statistics
 
 LACKS = {

@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._report.blocks import Facts, TableBlock, Text
-from formulasmooth._report.numbers import number, together
-from formulasmooth._report.summary import QUARTILE_NAMES, Summary, quartiles
+from formulasmooth._report import Facts, Summary, TableBlock, Text, number, together
+from formulasmooth._report.summary import QUARTILE_NAMES, quartiles
 from formulasmooth._results.fit import Fit
+from formulasmooth._state import in_place
 from formulasmooth._state.density import DensityState
-from formulasmooth._state.source import in_place
 
 
 class DensityFit(Fit):

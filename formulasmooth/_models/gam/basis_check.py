@@ -5,9 +5,9 @@ import math
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector
+from formulasmooth._base import Matrix, Positions, Vector
 from formulasmooth._base.errors import whole
-from formulasmooth._state.additive import terms_of
+from formulasmooth._state import terms_of
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._terms.additive import PenalisedTerm
 from formulasmooth._terms.bases.protocol import evaluate

@@ -8,14 +8,11 @@ from typing import cast
 
 import numpy as np
 
-from formulasmooth._base.arrays import dot
-from formulasmooth._base.threads import serial_blas
+from formulasmooth._base import dot, serial_blas
 from formulasmooth._engine.maximum import PenalisedFit
 from formulasmooth._engine.objective import ResponseRows, RowObjective
-from formulasmooth._families.family import Family
+from formulasmooth._families import Family, NegativeBinomial, response_rows
 from formulasmooth._families.joint import joint
-from formulasmooth._families.negative_binomial import NegativeBinomial
-from formulasmooth._families.response import response_rows
 from formulasmooth._models.gam.criterion import Point
 from formulasmooth._models.gam.fitting import POISSON_THETA
 from formulasmooth._models.gam.grouped_inference import GroupedInference
@@ -28,12 +25,10 @@ from formulasmooth._models.joint.state import at_estimates, joint_predictor, joi
 from formulasmooth._models.mixed.likelihood import GroupedGlmLikelihood
 from formulasmooth._models.mixed.model import refuse_separation
 from formulasmooth._models.solved import workings_of
-from formulasmooth._smoothing.criteria import ratio
+from formulasmooth._smoothing import ratio
+from formulasmooth._state import Likelihood, NormalErrors, RowSource
 from formulasmooth._state.generalised import problem_of
-from formulasmooth._state.likelihood import Likelihood
-from formulasmooth._state.normal import NormalErrors
 from formulasmooth._state.regression import RegressionState, state_of, statistics_of
-from formulasmooth._state.source import RowSource
 from formulasmooth._terms.additive import PenalisedTerm
 
 

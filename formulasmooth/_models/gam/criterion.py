@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base import Matrix, Vector
 from formulasmooth._engine.theta import Theta
 from formulasmooth._families.saturated import LOG_TWO_PI, Saturated
 

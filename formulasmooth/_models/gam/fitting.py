@@ -7,7 +7,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from formulasmooth._base.arrays import Mask, Vector
+from formulasmooth._base import Mask, Vector
 from formulasmooth._dask.scoring import PartitionedProblem
 from formulasmooth._engine import irls
 from formulasmooth._engine.irls import NotConverged
@@ -15,9 +15,8 @@ from formulasmooth._engine.newton import MOST_STEPS
 from formulasmooth._engine.problem import GlmProblem, Problem
 from formulasmooth._engine.rows import HeldRows, ModelRows, Pass, RowPass
 from formulasmooth._engine.scoring import Iterate, PenalisedScoring
-from formulasmooth._families.family import Family
+from formulasmooth._families import Family, NegativeBinomial
 from formulasmooth._families.links import EPS
-from formulasmooth._families.negative_binomial import NegativeBinomial
 from formulasmooth._families.saturated import normal
 from formulasmooth._models.gam.criterion import Criterion, Point
 from formulasmooth._models.gam.iterated import Iterated, advance
@@ -25,9 +24,8 @@ from formulasmooth._models.gam.reduced import Reduced, least_squares_factor, wit
 from formulasmooth._models.gam.search import LEAST_GAIN, PenaltySearch, balanced, bounds
 from formulasmooth._models.gam.separation import require_maximum
 from formulasmooth._models.gam.target_edf import meet_targets
-from formulasmooth._numerics.qr import QRFactor
-from formulasmooth._numerics.rank import Solution
-from formulasmooth._smoothing.recall import recalled
+from formulasmooth._numerics import QRFactor, Solution
+from formulasmooth._smoothing import recalled
 from formulasmooth._terms.penalties import Penalties
 
 SMALL_SAMPLE = 5000  # on more rows, a start that ignores the weights is not worth a second pass over them

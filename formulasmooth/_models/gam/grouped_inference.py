@@ -9,8 +9,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import chdtrc, fdtrc
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector, require_memory
-from formulasmooth._base.caching import cached
+from formulasmooth._base import Matrix, Positions, Vector, cached, require_memory
 from formulasmooth._engine.maximum import PenalisedFit
 from formulasmooth._engine.mixed.fitting import choices_of
 from formulasmooth._engine.mixed.marginal import VARIANCE_STEP, degrees_of_freedom, widened
@@ -22,11 +21,10 @@ from formulasmooth._models.gam.smooth_tests import SmoothTest, tail
 from formulasmooth._models.gam.variances import PenalisedModel
 from formulasmooth._models.joint.model import JointModel
 from formulasmooth._models.joint.state import Maximum
+from formulasmooth._numerics import by_factor, column_norms, gram_triangle, spans_of, split
 from formulasmooth._numerics.coupled import CoupledProducts
-from formulasmooth._numerics.elimination import REDUNDANT, by_factor
-from formulasmooth._numerics.group_columns import DENSE_COPIES, spans_of, split
-from formulasmooth._numerics.penalised import gram_triangle
-from formulasmooth._numerics.rank import column_norms
+from formulasmooth._numerics.elimination import REDUNDANT
+from formulasmooth._numerics.group_columns import DENSE_COPIES
 
 FEW_WEIGHTS, MOST_WEIGHTS = 300, 2000  # eigenvalues that take no time, and that take about a second
 PROBES = 16  # random signs, from which the first two moments of more eigenvalues come to about 0.1%

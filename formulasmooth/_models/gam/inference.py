@@ -9,14 +9,12 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import rq
 
-from formulasmooth._base.arrays import Mask, Matrix, Vector
-from formulasmooth._base.caching import cached
-from formulasmooth._base.threads import serial_blas
+from formulasmooth._base import Mask, Matrix, Vector, cached, serial_blas
 from formulasmooth._formula import Design
 from formulasmooth._models.gam.criterion import Point
 from formulasmooth._models.gam.smooth_tests import SmoothTest, smooth_test, tail
-from formulasmooth._numerics.qr import triangle_of
-from formulasmooth._state.random_columns import RandomColumns
+from formulasmooth._numerics import triangle_of
+from formulasmooth._state import RandomColumns
 from formulasmooth._terms.additive import PenalisedTerm
 from formulasmooth._terms.penalties import Penalties
 

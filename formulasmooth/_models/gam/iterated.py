@@ -10,14 +10,13 @@ from typing import Any, cast
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dtrtri
 
-from formulasmooth._base.arrays import Matrix, Vector
-from formulasmooth._base.threads import fieldwise
+from formulasmooth._base import Matrix, Vector, fieldwise
 from formulasmooth._engine.irls import FISHER_STEPS, NotConverged, iterate
 from formulasmooth._engine.rows import HeldRows, ModelRows, RowPass, both
 from formulasmooth._engine.scoring import Iterate, PenalisedScoring
 from formulasmooth._engine.theta import Theta
-from formulasmooth._families.family import Derivatives, Family
-from formulasmooth._families.negative_binomial import NegativeBinomial
+from formulasmooth._families import Family, NegativeBinomial
+from formulasmooth._families.family import Derivatives
 from formulasmooth._models.gam.criterion import Fitted, WeightDerivatives
 from formulasmooth._models.gam.reduced import rounding_floor
 from formulasmooth._terms.additive import BasisPoints

@@ -9,10 +9,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Positions
+from formulasmooth._base import Error, Matrix, Positions, one_of, serial_blas, warn
 from formulasmooth._base.choices import FamilyName, LinkName
-from formulasmooth._base.errors import Error, one_of, warn
-from formulasmooth._base.threads import serial_blas
 from formulasmooth._dask.knots import PartitionedRows
 from formulasmooth._dask.likelihood import PartitionedLikelihood, closed, problem_on_partitions
 from formulasmooth._dask.partitions import is_partitioned
@@ -21,10 +19,8 @@ from formulasmooth._engine.irls import NotConverged
 from formulasmooth._engine.problem import Estimate, P, Problem
 from formulasmooth._engine.scoring import Iterate
 from formulasmooth._engine.separation import with_infinities
-from formulasmooth._families.family import Family
-from formulasmooth._families.joint import with_parts
+from formulasmooth._families import Family, read_response, response_rows, with_parts
 from formulasmooth._families.names import family_named
-from formulasmooth._families.response import read_response, response_rows
 from formulasmooth._formula import Design, ModelFrame
 from formulasmooth._models.absorbed.bias import counts_trials, refuse_few_trials
 from formulasmooth._models.absorbed.within import refuse_explained_smooths
@@ -40,19 +36,14 @@ from formulasmooth._models.gam.state import fletcher, log_likelihood, method_of,
 from formulasmooth._models.glm.overdispersion import dispersion_sums
 from formulasmooth._models.joint.combined import informative
 from formulasmooth._models.solved import workings_of
-from formulasmooth._numerics.qr import origin
-from formulasmooth._numerics.rank import DOUBLE_LIMIT, unshift
-from formulasmooth._smoothing.recall import recalled
+from formulasmooth._numerics import origin, unshift
+from formulasmooth._numerics.rank import DOUBLE_LIMIT
+from formulasmooth._smoothing import recalled
+from formulasmooth._state import Call, Coefficients, InMemory, Likelihood, NormalErrors, RowSource, Workings
 from formulasmooth._state.additive import AdditivePredictor, curve_of
-from formulasmooth._state.call import Call
-from formulasmooth._state.coefficients import Coefficients
 from formulasmooth._state.generalised import GlmLikelihood, Maximised, problem_of
-from formulasmooth._state.likelihood import Likelihood
-from formulasmooth._state.normal import NormalErrors
 from formulasmooth._state.projection import aliasing_limits, warn_if_doubtful
 from formulasmooth._state.regression import RegressionState, predictor_fields, state_of, statistics_of
-from formulasmooth._state.source import InMemory, RowSource
-from formulasmooth._state.workings import Workings
 from formulasmooth._terms.additive import BasisPoints, build_basis
 from formulasmooth._terms.bases.build import read_knots
 from formulasmooth._terms.grouped import require_estimable, require_mixed_outcomes

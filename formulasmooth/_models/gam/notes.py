@@ -4,16 +4,13 @@ from typing import cast
 
 import numpy as np
 
-from formulasmooth._base.arrays import Mask, Vector
-from formulasmooth._base.errors import listing
+from formulasmooth._base import Mask, Vector, listing
 from formulasmooth._families.links import EPS
 from formulasmooth._models.glm.result import poisson_limit_notes, separation_note
-from formulasmooth._report.numbers import counted, number
-from formulasmooth._state.additive import terms_of
+from formulasmooth._report import counted, number
+from formulasmooth._state import FittedRows, Workings, terms_of
 from formulasmooth._state.generalised import GlmLikelihood, GlmRows
-from formulasmooth._state.likelihood import FittedRows
 from formulasmooth._state.regression import RegressionState
-from formulasmooth._state.workings import Workings
 from formulasmooth._terms.additive import PenalisedTerm
 
 NEARLY_FULL = 0.9  # of the most edf that a smooth can have

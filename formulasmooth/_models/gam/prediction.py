@@ -5,18 +5,13 @@ from typing import cast
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Vector
-from formulasmooth._base.errors import Error
+from formulasmooth._base import Error, Matrix, Vector
 from formulasmooth._formula import DesignRows, Table
-from formulasmooth._numerics.group_columns import BlockColumns
+from formulasmooth._numerics import BlockColumns
+from formulasmooth._state import InMemory, Predictions, Variance, canonical_order, require_seen
 from formulasmooth._state.additive_slopes import SlopePoints, basis_rates
 from formulasmooth._state.combined import CombinedPredictor
 from formulasmooth._state.intervals import band_rows, posterior_multiple
-from formulasmooth._state.landmarks import canonical_order
-from formulasmooth._state.linear_predictor import Variance
-from formulasmooth._state.mixed import require_seen
-from formulasmooth._state.prediction import Predictions
-from formulasmooth._state.source import InMemory
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,15 +5,15 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base import Matrix, Vector
 from formulasmooth._dask.scoring import PartitionedProblem
 from formulasmooth._engine.problem import GlmProblem, Problem
 from formulasmooth._engine.rows import ModelRows, Pass
 from formulasmooth._engine.scoring import from_gram
 from formulasmooth._models.gam.criterion import Fitted
-from formulasmooth._numerics.penalised import gram_triangle, solve_penalised, square_triangle
-from formulasmooth._numerics.qr import QRFactor, each_block, merge, reduce, triangle_of
-from formulasmooth._numerics.rank import Solution, solve
+from formulasmooth._numerics import QRFactor, Solution, each_block, gram_triangle, reduce, solve, triangle_of
+from formulasmooth._numerics.penalised import solve_penalised, square_triangle
+from formulasmooth._numerics.qr import merge
 from formulasmooth._terms.additive import BasisPoints
 from formulasmooth._terms.penalties import Penalties
 

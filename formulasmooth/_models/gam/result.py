@@ -6,8 +6,7 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Vector, dot
-from formulasmooth._base.remedies import Undefined
+from formulasmooth._base import Undefined, Vector, dot
 from formulasmooth._formula.language.formula import parse
 from formulasmooth._models.gam.basis_check import basis_check
 from formulasmooth._models.gam.notes import fit_warnings, is_chosen, stiffness_notes
@@ -18,18 +17,13 @@ from formulasmooth._models.joint.limits import limit_notes
 from formulasmooth._models.joint.report import part_blocks
 from formulasmooth._models.mixed.report import random_block, singular_notes
 from formulasmooth._models.mixed.result import MixedFit
-from formulasmooth._report.anova_table import printed
-from formulasmooth._report.blocks import Block, TableBlock, Text
-from formulasmooth._report.numbers import number, p_values
+from formulasmooth._report import Block, TableBlock, Text, number, p_values, printed
 from formulasmooth._report.summary import with_stars
 from formulasmooth._results import basis
 from formulasmooth._results.basis import BasisFit
 from formulasmooth._results.summary_blocks import correlation_notes, residual_summary
 from formulasmooth._smoothing import criteria
-from formulasmooth._state.additive import terms_of
-from formulasmooth._state.estimates import Estimates
-from formulasmooth._state.likelihood import FittedRows
-from formulasmooth._state.workings import Workings
+from formulasmooth._state import Estimates, FittedRows, Workings, terms_of
 
 TYPICAL_ROWS = 1000  # enough to find a typical response
 

@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from formulasmooth._base.arrays import Mask, Matrix, Vector
-from formulasmooth._base.threads import progress
+from formulasmooth._base import Mask, Matrix, Vector, progress
 from formulasmooth._models.gam.criterion import Point
 from formulasmooth._terms.penalties import Penalties
 

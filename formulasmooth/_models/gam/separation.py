@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Points
-from formulasmooth._base.errors import Error, listing
+from formulasmooth._base import Error, Matrix, Points, listing
 from formulasmooth._engine.irls import NotConverged
 from formulasmooth._engine.problem import Problem, Separation
 from formulasmooth._engine.rows import Pass, Submatrix

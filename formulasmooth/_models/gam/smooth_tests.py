@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtrc, fdtrc
 
-from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base import Matrix, Vector
 
 USABLE = 1e-7  # a direction whose standard error is a smaller share of the largest is rounding error
 MOST_ANGLE = math.pi / 8  # of the path of integration from the vertical, which damps its oscillation

@@ -6,21 +6,15 @@ from typing import cast
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Points, Positions, Vector, require_memory
-from formulasmooth._base.caching import cached
+from formulasmooth._base import Matrix, Points, Positions, Vector, cached, require_memory
 from formulasmooth._engine.maximum import PenalisedFit
 from formulasmooth._engine.mixed.marginal import total_edf
 from formulasmooth._engine.objective import ResponseRows
 from formulasmooth._formula import DesignRows
 from formulasmooth._models.gam.fitting import Chosen
 from formulasmooth._models.mixed.smoothers import GroupedEffects, GroupSmoother
-from formulasmooth._numerics.elimination import Elimination
-from formulasmooth._numerics.group_columns import BlockColumns
-from formulasmooth._numerics.qr import QRFactor, reduce
-from formulasmooth._numerics.rank import solve
-from formulasmooth._smoothing.basis import BasisSmoother
-from formulasmooth._smoothing.least_squares import LeastSquares
-from formulasmooth._smoothing.protocol import Sweep
+from formulasmooth._numerics import BlockColumns, Elimination, QRFactor, reduce, solve
+from formulasmooth._smoothing import BasisSmoother, LeastSquares, Sweep
 from formulasmooth._state.combined import CombinedPredictor
 from formulasmooth._terms.additive import BasisPoints
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from formulasmooth._base.arrays import Vector
-from formulasmooth._families.family import Family
+from formulasmooth._base import Vector
+from formulasmooth._families import Family
 from formulasmooth._families.saturated import saturated
 from formulasmooth._families.tweedie import Tweedie
 from formulasmooth._formula import Design
@@ -14,7 +14,7 @@ from formulasmooth._models.absorbed.marginal import OnGroupedParts, OnGroups
 from formulasmooth._models.absorbed.state import absorbing
 from formulasmooth._models.gam.prediction import CombinedPredictions
 from formulasmooth._models.mixed.model import LACKS, LINEAR
-from formulasmooth._state.method import Feature, Method, TermTest
+from formulasmooth._state import Feature, Method, TermTest
 from formulasmooth._state.statistics import Statistics
 
 LEAST_DF = 0.1  # a fit that leaves fewer interpolates: its 95% limits would span 1e12 standard errors

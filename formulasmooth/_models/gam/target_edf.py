@@ -4,13 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from formulasmooth._base.arrays import Vector
-from formulasmooth._base.errors import Error
+from formulasmooth._base import Error, Vector
 from formulasmooth._engine.irls import NotConverged
 from formulasmooth._models.gam.criterion import Point
 from formulasmooth._models.gam.reduced import Reduced
 from formulasmooth._models.gam.search import PenaltySearch
-from formulasmooth._smoothing.recall import recalled
+from formulasmooth._smoothing import recalled
 from formulasmooth._terms.penalties import Penalties
 
 EDF_TOLERANCE = 1e-6  # below the printed digits, and above what the search for the other penalties leaves

@@ -8,9 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Vector
-from formulasmooth._base.caching import cached
-from formulasmooth._base.errors import Error
+from formulasmooth._base import Error, Matrix, Vector, cached
 from formulasmooth._engine.irls import NotConverged
 from formulasmooth._engine.maximum import PenalisedFit
 from formulasmooth._engine.mixed.descent import Candidate, blas_threads, minimise
@@ -18,10 +16,8 @@ from formulasmooth._engine.mixed.fitting import choices_of, require_unexplained,
 from formulasmooth._engine.mixed.marginal import MarginalDeviance, PredictionError
 from formulasmooth._engine.objective import Objective, ResponseRows, RowObjective
 from formulasmooth._engine.quadratic import QuadraticObjective
-from formulasmooth._families.density import Density
-from formulasmooth._families.family import Family
+from formulasmooth._families import Density, Family, response_rows
 from formulasmooth._families.links import EPS
-from formulasmooth._families.response import response_rows
 from formulasmooth._families.saturated import LOG_TWO_PI, Saturated, saturated
 from formulasmooth._models.gam.criterion import Point, Taylor, profiled, reported_score
 from formulasmooth._models.gam.fitting import SMALL_SAMPLE
@@ -31,10 +27,8 @@ from formulasmooth._models.gam.target_edf import meet_targets
 from formulasmooth._models.joint.combined import combined
 from formulasmooth._models.joint.model import ROUGH, JointModel
 from formulasmooth._models.joint.state import at_estimates
-from formulasmooth._numerics.group_columns import spans_of
-from formulasmooth._numerics.penalised import gram_triangle
-from formulasmooth._numerics.qr import each_block
-from formulasmooth._smoothing.recall import recalled
+from formulasmooth._numerics import each_block, gram_triangle, spans_of
+from formulasmooth._smoothing import recalled
 from formulasmooth._terms.additive import BasisPoints
 from formulasmooth._terms.bases.random_effects import Eliminated
 from formulasmooth._terms.combined import CombinedBasis, with_columns

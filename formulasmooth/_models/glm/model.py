@@ -3,19 +3,15 @@
 from collections.abc import Mapping
 from typing import Any, cast
 
-from formulasmooth._base.arrays import Positions
+from formulasmooth._base import Positions, serial_blas, warn
 from formulasmooth._base.choices import FamilyName, LinkName
-from formulasmooth._base.errors import warn
-from formulasmooth._base.threads import serial_blas
 from formulasmooth._dask.likelihood import PartitionedLikelihood, closed, problem_on_partitions
 from formulasmooth._dask.partitions import is_partitioned
 from formulasmooth._dask.source import call_on_partitions
 from formulasmooth._engine.problem import GlmProblem
 from formulasmooth._engine.theta import maximise
-from formulasmooth._families.family import Family
-from formulasmooth._families.joint import with_parts
+from formulasmooth._families import Family, read_response, with_parts
 from formulasmooth._families.names import family_named
-from formulasmooth._families.response import read_response
 from formulasmooth._models.absorbed.generalised import absorbed_glm, glm_by_elimination
 from formulasmooth._models.absorbed.marginal import OnGroupedParts
 from formulasmooth._models.absorbed.state import absorbing
@@ -25,13 +21,10 @@ from formulasmooth._models.joint.combined import absorbed_maximum, informative
 from formulasmooth._models.joint.model import JointModel
 from formulasmooth._models.joint.state import Maximum, at_estimates, joint_state
 from formulasmooth._models.solved import workings_of
-from formulasmooth._state.call import Call
-from formulasmooth._state.coefficients import Coefficients
+from formulasmooth._state import Call, Coefficients, InMemory, RowSource, Workings
 from formulasmooth._state.generalised import GlmLikelihood, Maximised, problem_of
 from formulasmooth._state.projection import MAXIMUM_LIKELIHOOD, warn_if_doubtful
 from formulasmooth._state.regression import RegressionState, basis_state
-from formulasmooth._state.source import InMemory, RowSource
-from formulasmooth._state.workings import Workings
 
 
 def glm(

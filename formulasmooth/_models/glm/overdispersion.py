@@ -6,19 +6,16 @@ from typing import cast
 import numpy as np
 from scipy.special import betainc, chdtrc
 
-from formulasmooth._base.arrays import Vector, are_whole, dot
+from formulasmooth._base import Vector, are_whole, dot
+from formulasmooth._families import Family, JointFamily, Poisson
 from formulasmooth._families.binomial import Binomial
-from formulasmooth._families.family import Family
-from formulasmooth._families.joint import JointFamily, joint
+from formulasmooth._families.joint import joint
 from formulasmooth._families.links import EPS
-from formulasmooth._families.poisson import Poisson
 from formulasmooth._models.joint.rows import JointRows
-from formulasmooth._report.numbers import number
-from formulasmooth._state.likelihood import FittedRows
+from formulasmooth._report import number
+from formulasmooth._state import FittedRows, RowSource, Workings
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.simulation import WHOLE
-from formulasmooth._state.source import RowSource
-from formulasmooth._state.workings import Workings
 
 LEAST_DISPERSION = 1.25  # below this the standard errors are off by a tenth at most, which needs no remedy
 LEVEL = 1e-3  # the note is unasked for, so a model that holds should seldom get it

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from formulasmooth._report.blocks import Block, Text
-from formulasmooth._report.numbers import DIGITS, together
+from formulasmooth._report import Block, Text, together
+from formulasmooth._report.numbers import DIGITS
 from formulasmooth._state.regression import RegressionState
 
 

@@ -8,32 +8,25 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from formulasmooth._base.arrays import Vector, are_whole
-from formulasmooth._base.choices import CovarianceName
-from formulasmooth._base.errors import Error, listing, one_of, proportion, warn
+from formulasmooth._base import CovarianceName, Error, Vector, are_whole, listing, one_of, proportion, warn
 from formulasmooth._engine.profile import likelihood_limits, profile_limits
+from formulasmooth._families import NegativeBinomial, response_rows
 from formulasmooth._families.names import family_named
-from formulasmooth._families.negative_binomial import NegativeBinomial
-from formulasmooth._families.response import response_rows
 from formulasmooth._models.glm.overdispersion import overdispersion_notes
 from formulasmooth._models.glm.report import deviance_blocks, theta_block
 from formulasmooth._models.joint.combined import incidental_notes
 from formulasmooth._models.joint.limits import POISSON, limit_notes
 from formulasmooth._models.joint.report import constant_errors, criteria_block, part_blocks
 from formulasmooth._models.joint.rows import JointLikelihood
-from formulasmooth._report.anova_table import printed
-from formulasmooth._report.blocks import Block, Text
-from formulasmooth._report.numbers import counted
+from formulasmooth._report import Block, Text, counted, printed
 from formulasmooth._results import basis
 from formulasmooth._results.basis import BasisFit
 from formulasmooth._results.coefficients import as_ratios
 from formulasmooth._results.fit import Undefined
 from formulasmooth._results.regression import GLANCE
-from formulasmooth._state.estimates import Estimates
+from formulasmooth._state import Estimates, FittedRows, Workings
 from formulasmooth._state.generalised import GlmLikelihood
-from formulasmooth._state.likelihood import FittedRows
 from formulasmooth._state.regression import RegressionState
-from formulasmooth._state.workings import Workings
 
 
 class GlmFit(BasisFit):

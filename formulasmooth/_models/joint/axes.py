@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import block_diag
 
-from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base import Matrix, Vector
 from formulasmooth._formula import Design
-from formulasmooth._numerics.qr import QRFactor, triangle_of
-from formulasmooth._numerics.rank import DOUBLE_LIMIT, column_norms, solve, unshift
-from formulasmooth._smoothing.relations import Relations
+from formulasmooth._numerics import QRFactor, column_norms, solve, triangle_of, unshift
+from formulasmooth._numerics.rank import DOUBLE_LIMIT
+from formulasmooth._smoothing import Relations
 from formulasmooth._state.projection import aliasing_limits, warn_if_doubtful
 from formulasmooth._terms.penalties import Penalties
 

@@ -6,27 +6,22 @@ from typing import Any, cast
 
 import numpy as np
 
-from formulasmooth._base.arrays import Mask, Matrix, Vector
-from formulasmooth._base.caching import Deferred
-from formulasmooth._base.errors import Error, listing
+from formulasmooth._base import Deferred, Error, Mask, Matrix, Vector, listing
 from formulasmooth._engine.maximum import PenalisedFit, Shrinkage, ascend
 from formulasmooth._engine.mixed.fitting import require_dense_block
 from formulasmooth._engine.objective import ResponseRows
-from formulasmooth._families.family import Family
+from formulasmooth._families import Family, response_rows
 from formulasmooth._families.joint import joint
-from formulasmooth._families.response import response_rows
 from formulasmooth._formula import DesignRows, ModelFrame
 from formulasmooth._models.absorbed.bias import ENOUGH_TRIALS
 from formulasmooth._models.absorbed.perfect import informative_rows, on_rows
 from formulasmooth._models.joint.model import ROUGH, JointModel
-from formulasmooth._numerics.rank import column_norms
-from formulasmooth._smoothing.relations import Relations
+from formulasmooth._numerics import column_norms
+from formulasmooth._smoothing import Relations
+from formulasmooth._state import Coefficients, RandomColumns, RowEquations
 from formulasmooth._state.additive import AdditivePredictor, curve_of
-from formulasmooth._state.coefficients import Coefficients
 from formulasmooth._state.combined import CombinedPredictor
-from formulasmooth._state.equations import RowEquations
 from formulasmooth._state.mixed import MixedPredictor
-from formulasmooth._state.random_columns import RandomColumns
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._terms.combined import CombinedBasis, with_columns
 from formulasmooth._terms.grouped import Rotation

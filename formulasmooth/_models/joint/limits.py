@@ -5,8 +5,8 @@ from typing import cast
 
 import numpy as np
 
-from formulasmooth._base.errors import listing
-from formulasmooth._families.joint import JointFamily
+from formulasmooth._base import listing
+from formulasmooth._families import JointFamily
 from formulasmooth._families.student_t import DF
 from formulasmooth._families.tweedie import POWER
 from formulasmooth._state.additive import AdditivePredictor

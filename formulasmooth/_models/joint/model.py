@@ -9,9 +9,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.linalg import block_diag
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector, require_memory
-from formulasmooth._base.caching import cached
-from formulasmooth._base.threads import fieldwise
+from formulasmooth._base import Matrix, Positions, Vector, cached, fieldwise, require_memory
 from formulasmooth._engine.irls import NotConverged
 from formulasmooth._engine.maximum import STALLED, TOLERANCE, PenalisedFit, Shrinkage, ascend
 from formulasmooth._engine.objective import (
@@ -22,18 +20,16 @@ from formulasmooth._engine.objective import (
     unless_ones,
 )
 from formulasmooth._engine.rows import PILOT_ROWS, Submatrix, pilot_rows
-from formulasmooth._families.family import Family
-from formulasmooth._families.joint import JointFamily, joint
-from formulasmooth._families.response import response_rows
+from formulasmooth._families import Family, JointFamily, response_rows
+from formulasmooth._families.joint import joint
 from formulasmooth._models.absorbed.absorber import Absorber, dummies_of
 from formulasmooth._models.absorbed.within import refuse_explained, within
 from formulasmooth._models.joint.axes import PartAxes, joined, part_axes
 from formulasmooth._models.joint.starts import starting_means, starts
-from formulasmooth._numerics.elimination import by_factor
-from formulasmooth._numerics.qr import QRFactor, each_block, merge, reduce
-from formulasmooth._smoothing.recall import recalled
-from formulasmooth._smoothing.relations import Relations
-from formulasmooth._state.source import InMemory, RowSource
+from formulasmooth._numerics import QRFactor, by_factor, each_block, reduce
+from formulasmooth._numerics.qr import merge
+from formulasmooth._smoothing import Relations, recalled
+from formulasmooth._state import InMemory, RowSource
 from formulasmooth._terms.additive import BasisPoints, PenalisedTerm, part_columns
 from formulasmooth._terms.grouped import Rotation
 from formulasmooth._terms.penalties import Penalties

@@ -5,13 +5,11 @@ from typing import cast
 
 import numpy as np
 
-from formulasmooth._families.joint import JointFamily
-from formulasmooth._report.blocks import Block, TableBlock, Text
-from formulasmooth._report.numbers import number
+from formulasmooth._families import JointFamily
+from formulasmooth._report import Block, TableBlock, Text, number
 from formulasmooth._report.summary import coefficient_table, with_one_legend
+from formulasmooth._state import Estimates, parts_of
 from formulasmooth._state.additive import AdditivePredictor
-from formulasmooth._state.estimates import Estimates
-from formulasmooth._state.fit import parts_of
 from formulasmooth._state.regression import RegressionState
 
 TITLES = {"": "Conditional", "zero": "Zero-inflation", "hurdle": "Hurdle", "dispersion": "Dispersion"}

@@ -7,19 +7,14 @@ from typing import cast
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector, dot
-from formulasmooth._base.caching import Deferred, cached
+from formulasmooth._base import Deferred, Matrix, Positions, Vector, cached, dot
 from formulasmooth._engine.leverage import Leverages
 from formulasmooth._engine.maximum import TOLERANCE, PenalisedFit, Shrinkage, ascend
 from formulasmooth._engine.objective import LinearPredictor, ResponseRows
-from formulasmooth._families.density import Density
-from formulasmooth._families.distribution import Distribution
-from formulasmooth._families.joint import JointFamily
+from formulasmooth._families import Density, Distribution, JointFamily
 from formulasmooth._models.joint.model import JointModel, objective_on
-from formulasmooth._smoothing.protocol import one_minus
-from formulasmooth._state.likelihood import FittedRows, Likelihood
-from formulasmooth._state.method import Method
-from formulasmooth._state.source import InMemory, RowSource
+from formulasmooth._smoothing import one_minus
+from formulasmooth._state import FittedRows, InMemory, Likelihood, Method, RowSource
 
 SATURATING_STEPS = 30  # Newton's steps to each row's best mean, of which about five are usual
 VANISHING = 1e-300  # in place of the variance or the information of a row that is sure to be zero

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 from scipy.special import logit
 
-from formulasmooth._base.arrays import Mask, Vector
+from formulasmooth._base import Mask, Vector
 from formulasmooth._engine.objective import LinearPredictor, ResponseRows
-from formulasmooth._families.family import Family
-from formulasmooth._families.joint import JointFamily
+from formulasmooth._families import Family, JointFamily
 
 CLEAR_LOGIT = 3.0
 EXACT = 1e-13  # residuals this small beside the response are rounding error

@@ -7,33 +7,26 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Vector, dot
-from formulasmooth._base.caching import Deferred
-from formulasmooth._base.errors import warn
+from formulasmooth._base import Deferred, Matrix, Vector, dot, warn
 from formulasmooth._engine.maximum import PenalisedFit
 from formulasmooth._engine.mixed.fitting import VarianceSearch
 from formulasmooth._engine.mixed.marginal import total_edf
 from formulasmooth._engine.mixed.uncertainty import Variances
 from formulasmooth._engine.objective import ResponseRows, Summed
-from formulasmooth._families.joint import JointFamily
+from formulasmooth._families import JointFamily
 from formulasmooth._formula import Term
 from formulasmooth._models.joint.combined import CombinedEquations, combined_predictor
 from formulasmooth._models.joint.limits import AT_LIMIT, limit_notes
 from formulasmooth._models.joint.model import JointModel, objective_on
 from formulasmooth._models.joint.predictions import JointPredictions
 from formulasmooth._models.joint.rows import ExpectedInformation, JointLikelihood
-from formulasmooth._numerics.elimination import CrossProducts
-from formulasmooth._numerics.rank import column_norms
+from formulasmooth._numerics import CrossProducts, column_norms
+from formulasmooth._state import Coefficients, Feature, InMemory, Method, RowEquations, TermTest, Workings
 from formulasmooth._state.additive import AdditivePredictor, curve_of
-from formulasmooth._state.coefficients import Coefficients
 from formulasmooth._state.combined import CombinedPredictor
-from formulasmooth._state.equations import RowEquations
-from formulasmooth._state.method import Feature, Method, TermTest
 from formulasmooth._state.mixed import MixedPredictor
 from formulasmooth._state.regression import RegressionState, state_of, statistics_of
-from formulasmooth._state.source import InMemory
 from formulasmooth._state.statistics import column_means
-from formulasmooth._state.workings import Workings
 from formulasmooth._terms.components import PrincipalAxes
 from formulasmooth._terms.grouped import MixedBasis
 

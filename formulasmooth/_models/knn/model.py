@@ -4,17 +4,13 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from formulasmooth._base.arrays import Matrix
-from formulasmooth._base.choices import TuningRule
-from formulasmooth._base.errors import one_of
+from formulasmooth._base import Matrix, TuningRule, one_of
 from formulasmooth._formula import ModelFrame
 from formulasmooth._models.smoothing import smooth_fit, smoother_of
 from formulasmooth._results.smooth import SmoothFit
 from formulasmooth._smoothing.knn import TunableKnn
 from formulasmooth._smoothing.tuning import AUTO, Tuned
-from formulasmooth._state.call import Call
-from formulasmooth._state.method import Method
-from formulasmooth._state.source import InMemory
+from formulasmooth._state import Call, InMemory, Method
 
 
 def knn(

@@ -8,8 +8,7 @@ when its gradient exceeds ``l1``. From the solution at a nearby penalty, that ta
 import numpy as np
 from scipy.linalg.lapack import dposv
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector
-from formulasmooth._base.errors import Error
+from formulasmooth._base import Error, Matrix, Positions, Vector
 
 LEAST_RIDGE = 1e-12  # of the largest variance. Collinear columns then give a long step, on which one leaves
 SLACK = 1e-10  # of the largest correlation: a gradient that exceeds l1 by less is rounding error

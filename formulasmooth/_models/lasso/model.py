@@ -5,29 +5,21 @@ from typing import Any, Literal
 
 import numpy as np
 
-from formulasmooth._base.arrays import Vector, dot
-from formulasmooth._base.caching import Deferred
-from formulasmooth._base.errors import Error, is_number, one_of, refuse_unused, whole
-from formulasmooth._base.threads import serial_blas
+from formulasmooth._base import Deferred, Error, Vector, dot, one_of, serial_blas
+from formulasmooth._base.errors import is_number, refuse_unused, whole
 from formulasmooth._engine.problem import Estimate
 from formulasmooth._engine.rows import RowPass
 from formulasmooth._engine.scoring import Iterate
+from formulasmooth._families import read_response
 from formulasmooth._families.names import family_named
-from formulasmooth._families.response import read_response
 from formulasmooth._models.lasso.path import ElasticNet, LassoRows, PathPoint
 from formulasmooth._models.lasso.result import LassoFit, lasso_plots, rows_of
 from formulasmooth._models.lasso.tuning import validate
 from formulasmooth._models.solved import solved_state, workings_of
-from formulasmooth._numerics.qr import reduce
-from formulasmooth._numerics.rank import Solution
-from formulasmooth._smoothing.basis import BasisSmoother
-from formulasmooth._smoothing.recall import recalled
-from formulasmooth._state.call import Call
+from formulasmooth._numerics import Solution, reduce
+from formulasmooth._smoothing import BasisSmoother, recalled
+from formulasmooth._state import Call, Feature, InMemory, Likelihood, Method, NormalErrors
 from formulasmooth._state.generalised import GlmLikelihood, problem_of
-from formulasmooth._state.likelihood import Likelihood
-from formulasmooth._state.method import Feature, Method
-from formulasmooth._state.normal import NormalErrors
-from formulasmooth._state.source import InMemory
 
 CHOSEN = "The same data chose its columns and shrank them, so the usual formulas would be wrong."
 LACKS = {

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector
-from formulasmooth._base.errors import Error
-from formulasmooth._families.family import Family, Working
+from formulasmooth._base import Error, Matrix, Positions, Vector
+from formulasmooth._families import Family
+from formulasmooth._families.family import Working
 from formulasmooth._models.lasso.active_set import SumOfSquares
-from formulasmooth._numerics.rank import column_norms
+from formulasmooth._numerics import column_norms
 
 STEPS = 100  # penalties on a path, as in glmnet
 THINNING = 5  # a single penalty is reached by way of one in so many of them

@@ -7,22 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Vector, require_memory
-from formulasmooth._base.choices import CovarianceName
-from formulasmooth._base.remedies import Undefined
-from formulasmooth._base.threads import progress, serial_blas
+from formulasmooth._base import CovarianceName, Undefined, Vector, progress, require_memory, serial_blas
 from formulasmooth._models.lasso.path import FINAL, ElasticNet, LassoRows
-from formulasmooth._report.anova_table import printed
-from formulasmooth._report.blocks import Block, Facts, TableBlock, Text
-from formulasmooth._report.numbers import general, number, together
-from formulasmooth._report.summary import Summary, quartile_table, quartiles
+from formulasmooth._report import Block, Facts, Summary, TableBlock, Text, general, number, printed, together
+from formulasmooth._report.summary import quartile_table, quartiles
 from formulasmooth._results.basis import BasisFit
 from formulasmooth._results.summary_blocks import leverage_summary, residual_summary
-from formulasmooth._state.coefficients import CoefficientPath
+from formulasmooth._state import CoefficientPath, Feature, InMemory
 from formulasmooth._state.covariance import asks_for_sandwich
-from formulasmooth._state.method import Feature
 from formulasmooth._state.regression import RegressionState
-from formulasmooth._state.source import InMemory
 
 COPIES = 7  # of the model matrix: two of all the rows, and those of the folds in hand
 HOW = {"cv": "least cross-validated error", "cv1se": "largest within one standard error of the least"}

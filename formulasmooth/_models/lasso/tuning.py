@@ -4,10 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Vector
-from formulasmooth._base.errors import Error
-from formulasmooth._base.threads import blocks, each, progress
-from formulasmooth._families.family import Family
+from formulasmooth._base import Error, Matrix, Vector, blocks, each, progress
+from formulasmooth._families import Family
 from formulasmooth._models.lasso.path import ElasticNet, LassoRows
 from formulasmooth._numerics.qr import BLOCK_ROWS
 

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from formulasmooth._base.arrays import Vector
-from formulasmooth._base.caching import cached
+from formulasmooth._base import Vector, cached
 from formulasmooth._dask.partitions import is_partitioned
 from formulasmooth._formula import ModelFrame
 from formulasmooth._models.absorbed.absorber import Absorber, dummies_of
@@ -19,18 +18,11 @@ from formulasmooth._models.absorbed.within import CodedRows, refuse_explained, w
 from formulasmooth._models.linear.reduction import reduced, refined_estimates, row_order
 from formulasmooth._models.linear.result import LinearFit
 from formulasmooth._models.solved import workings_of
-from formulasmooth._numerics.qr import QRFactor
-from formulasmooth._numerics.rank import solve
-from formulasmooth._smoothing import criteria
-from formulasmooth._smoothing.basis import BasisSmoother
-from formulasmooth._smoothing.least_squares import LeastSquares
-from formulasmooth._smoothing.submodels import LinearSubmodels, Submodels
-from formulasmooth._state.call import Call
-from formulasmooth._state.coefficients import Coefficients
-from formulasmooth._state.normal import NormalErrors, NormalRows
+from formulasmooth._numerics import QRFactor, solve
+from formulasmooth._smoothing import BasisSmoother, LeastSquares, LinearSubmodels, Submodels, criteria
+from formulasmooth._state import Call, Coefficients, InMemory, NormalErrors, NormalRows, RowSource
 from formulasmooth._state.projection import LEAST_SQUARES, aliasing_limits, reduce_rows, warn_if_doubtful
 from formulasmooth._state.regression import RegressionState, basis_state
-from formulasmooth._state.source import InMemory, RowSource
 
 
 def lm(formula: str, data: Any, *, weights: Any = None, env: Mapping[str, Any] | None = None) -> LinearFit:

@@ -6,16 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from formulasmooth._base.arrays import Positions, Vector
+from formulasmooth._base import Positions, Vector
 from formulasmooth._dask.partitions import is_partitioned
 from formulasmooth._dask.source import Partitioned, call_on_partitions
-from formulasmooth._numerics.qr import QRFactor, merge
-from formulasmooth._numerics.rank import unshift
+from formulasmooth._numerics import QRFactor, unshift
+from formulasmooth._numerics.qr import merge
 from formulasmooth._numerics.refine import Pair, exact_sum, gradient, refine
-from formulasmooth._smoothing.least_squares import LeastSquares
-from formulasmooth._state.call import Call
+from formulasmooth._smoothing import LeastSquares
+from formulasmooth._state import Call, InMemory, RowSource
 from formulasmooth._state.projection import reduce_rows, sparse_order
-from formulasmooth._state.source import InMemory, RowSource
 
 
 def reduced(

@@ -8,20 +8,15 @@ import numpy as np
 import pandas as pd
 from scipy.special import fdtrc
 
-from formulasmooth._base.arrays import require_memory
-from formulasmooth._base.errors import Error
-from formulasmooth._numerics.rank import unshift
-from formulasmooth._report.blocks import Block, Text
-from formulasmooth._report.numbers import degrees, general, p_values
+from formulasmooth._base import Error, require_memory
+from formulasmooth._numerics import unshift
+from formulasmooth._report import Block, Text, degrees, general, p_values
 from formulasmooth._results import basis
 from formulasmooth._results.basis import BasisFit
 from formulasmooth._results.regression import GLANCE
 from formulasmooth._results.summary_blocks import residual_summary
-from formulasmooth._smoothing import criteria
-from formulasmooth._smoothing.covariance import wald
-from formulasmooth._smoothing.least_squares import LeastSquares
-from formulasmooth._state.estimates import Estimates
-from formulasmooth._state.method import Feature
+from formulasmooth._smoothing import LeastSquares, criteria, wald
+from formulasmooth._state import Estimates, Feature
 
 
 class LinearFit(BasisFit):

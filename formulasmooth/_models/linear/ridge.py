@@ -9,31 +9,23 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Matrix, Vector
-from formulasmooth._base.choices import TuningRule
+from formulasmooth._base import Matrix, TuningRule, Vector
 from formulasmooth._formula import Design
 from formulasmooth._models.linear.reduction import reduced, refined_estimates, row_order
 from formulasmooth._models.linear.ridge_path import RidgePath, TunableRidge
 from formulasmooth._models.solved import workings_of
-from formulasmooth._numerics.qr import reduce
-from formulasmooth._numerics.rank import column_norms
-from formulasmooth._report.blocks import Block, Facts
+from formulasmooth._numerics import column_norms, reduce
+from formulasmooth._report import Block, Facts
 from formulasmooth._results.basis import BasisFit
 from formulasmooth._results.fit import tuning_value
 from formulasmooth._results.regression import tuning_table
-from formulasmooth._smoothing import criteria
+from formulasmooth._smoothing import BasisSmoother, LeastSquares, criteria, total_score
 from formulasmooth._smoothing.automatic import Observations, tune_on
-from formulasmooth._smoothing.basis import BasisSmoother
 from formulasmooth._smoothing.irregular import has_ties
-from formulasmooth._smoothing.least_squares import LeastSquares
-from formulasmooth._smoothing.tunable import total_score
 from formulasmooth._smoothing.tuning import AUTO, Tuned, tune
-from formulasmooth._state.coefficients import CoefficientPath, Coefficients
-from formulasmooth._state.method import Feature, Method
+from formulasmooth._state import CoefficientPath, Coefficients, Feature, InMemory, Method, RowSource, Tuning
 from formulasmooth._state.projection import aliasing_limits
 from formulasmooth._state.regression import RegressionState, basis_state
-from formulasmooth._state.source import InMemory, RowSource
-from formulasmooth._state.tuning import Tuning
 
 ROWS_PER_COLUMN = 20  # with more, even no penalty overfits little, so repeated rows cannot do much harm
 PATH_STEPS = 100  # enough for the plot of the path to look smooth

@@ -6,15 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Points, Positions, Vector
-from formulasmooth._base.caching import cached
-from formulasmooth._base.errors import Error, is_number
-from formulasmooth._numerics.penalised import Path
-from formulasmooth._numerics.qr import QRFactor, each_block
-from formulasmooth._numerics.rank import DOUBLE_LIMIT, column_norms, solve, unshift
-from formulasmooth._smoothing.basis import BasisSmoother, linear_values
-from formulasmooth._smoothing.least_squares import LeastSquares
-from formulasmooth._smoothing.tunable import Directions, Score, Tunable, exact_error, total_score
+from formulasmooth._base import Error, Matrix, Points, Positions, Vector, cached
+from formulasmooth._base.errors import is_number
+from formulasmooth._numerics import Path, QRFactor, column_norms, each_block, solve, unshift
+from formulasmooth._numerics.rank import DOUBLE_LIMIT
+from formulasmooth._smoothing import BasisSmoother, LeastSquares, Score, Tunable, linear_values, total_score
+from formulasmooth._smoothing.tunable import Directions, exact_error
 
 
 class RidgePath:

@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from formulasmooth._base.arrays import Mask, Matrix, Vector
-from formulasmooth._base.threads import blocks, each, serial_blas
+from formulasmooth._base import Mask, Matrix, Vector, blocks, each, serial_blas
 from formulasmooth._numerics.kernels import GAUSSIAN_REACH
 from formulasmooth._numerics.polynomials import EPSILON, terms
 

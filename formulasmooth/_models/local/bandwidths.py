@@ -4,17 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Vector
-from formulasmooth._base.caching import cached
-from formulasmooth._base.errors import Error, one_of, positive, whole
-from formulasmooth._base.threads import blocks
+from formulasmooth._base import Error, Matrix, Vector, blocks, cached, one_of, positive
+from formulasmooth._base.errors import whole
 from formulasmooth._models.local.all_pairs import AllPairs, suits
 from formulasmooth._models.local.smoother import LocalSmoother, TunableLocal
 from formulasmooth._models.local.window import LARGEST_RATIO, Window
+from formulasmooth._numerics import sd, tame
 from formulasmooth._numerics.kernels import KERNELS
-from formulasmooth._numerics.spread import sd, tame
+from formulasmooth._smoothing import Score
 from formulasmooth._smoothing.protocol import BLOCK_NUMBERS
-from formulasmooth._smoothing.tunable import Score
 
 GAUSSIAN_RADIUS = 4  # A Gaussian gives useful weight to rows up to about this many sd away.
 WIDEST_RADIUS = 40  # In a window this many times the range of the data, the fit is a global polynomial.

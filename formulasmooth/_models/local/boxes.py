@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector
+from formulasmooth._base import Mask, Matrix, Positions, Vector
 from formulasmooth._models.local.window import REACH_MARGIN, Window
 
 BOX = 64  # A box holds this many points, so that testing it costs little beside using them.

@@ -4,7 +4,7 @@ from itertools import product
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector
+from formulasmooth._base import Matrix, Positions, Vector
 
 PADDING = 0.005  # As in R, the outer box extends this share of each predictor's range beyond the data.
 

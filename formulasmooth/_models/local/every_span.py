@@ -9,8 +9,7 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector
-from formulasmooth._base.threads import blocks, progress
+from formulasmooth._base import Matrix, Positions, Vector, blocks, progress
 
 LEAST_PIVOT = 1e-5  # A pivot below this share of the sum that cancelled to give it has lost too many digits.
 LEAST_ONE_MINUS_HAT = 1e-3  # Dividing by a smaller 1 - h would magnify a residual's error too much.

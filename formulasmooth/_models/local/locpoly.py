@@ -8,9 +8,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Matrix, Vector
-from formulasmooth._base.choices import KernelName, TuningRule
-from formulasmooth._base.errors import Error, listing, one_of
+from formulasmooth._base import Error, KernelName, Matrix, TuningRule, Vector, listing, one_of
 from formulasmooth._formula import ModelFrame
 from formulasmooth._models.local.bandwidths import TunableLocpoly
 from formulasmooth._models.local.plug_in import canonical_bandwidth, direct_plug_in
@@ -18,9 +16,7 @@ from formulasmooth._models.smoothing import smooth_fit, smoother_of
 from formulasmooth._numerics.kernels import KERNELS
 from formulasmooth._results.smooth import SmoothFit
 from formulasmooth._smoothing.tuning import AUTO, Tuned
-from formulasmooth._state.call import Call
-from formulasmooth._state.method import Method
-from formulasmooth._state.source import InMemory
+from formulasmooth._state import Call, InMemory, Method
 
 NAMES = ("local constant (Nadaraya-Watson)", "local linear", "local quadratic", "local cubic")
 PerPredictor: TypeAlias = Sequence[float] | Mapping[str, float] | Vector | pd.Series

@@ -5,18 +5,14 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
-from formulasmooth._base.arrays import Matrix
-from formulasmooth._base.choices import TuningRule
-from formulasmooth._base.errors import one_of
+from formulasmooth._base import Matrix, TuningRule, one_of
 from formulasmooth._formula import ModelFrame
 from formulasmooth._models.local.robust import robust_fit
 from formulasmooth._models.local.spans import TunableLoess
 from formulasmooth._models.smoothing import smooth_fit, smoother_of
 from formulasmooth._results.smooth import SmoothFit
 from formulasmooth._smoothing.tuning import DefaultNumber, Tuned
-from formulasmooth._state.call import Call
-from formulasmooth._state.method import Method
-from formulasmooth._state.source import InMemory
+from formulasmooth._state import Call, InMemory, Method
 
 SPAN = DefaultNumber(0.75)
 NO_DATA = {

@@ -10,8 +10,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.polynomial import Polynomial
 
-from formulasmooth._base.arrays import Matrix, Vector
-from formulasmooth._base.errors import Error
+from formulasmooth._base import Error, Matrix, Vector
 from formulasmooth._numerics.kernels import Kernel
 
 TRIMMED = 0.01  # the share of the rows that is left out at each end

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from formulasmooth._base.arrays import Vector
+from formulasmooth._base import Vector
 from formulasmooth._models.local.smoother import LocalSmoother
 from formulasmooth._models.local.surface import InterpolatedLoess
+from formulasmooth._smoothing import Smoother, altered
 from formulasmooth._smoothing.by_level import ByLevel
-from formulasmooth._smoothing.protocol import Smoother, altered
 from formulasmooth._smoothing.reweighting import bisquare, rounding_level
 
 REFITS = 3  # R's default of four iterations counts the first fit.

@@ -9,8 +9,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector
-from formulasmooth._base.threads import blocks
+from formulasmooth._base import Mask, Matrix, Positions, Vector, blocks
 from formulasmooth._models.local.window import Window
 from formulasmooth._numerics.polynomials import Polynomials, local_rows
 

@@ -8,19 +8,15 @@ from typing import Any, Self, TypeAlias, TypeVar, cast
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector
-from formulasmooth._base.caching import cached
-from formulasmooth._base.compiling import compiling_pays
-from formulasmooth._base.errors import Error
-from formulasmooth._base.threads import blocks, each, exhaust
+from formulasmooth._base import Error, Matrix, Positions, Vector, blocks, cached, compiling_pays, each
+from formulasmooth._base.threads import exhaust
 from formulasmooth._models.local.boxes import BOX, Boxes, nearby_order
 from formulasmooth._models.local.line.smoother import LineSums
 from formulasmooth._models.local.shared_basis import nearby_rows
 from formulasmooth._models.local.window import Window
-from formulasmooth._numerics.line import Line, grid_rounding
+from formulasmooth._numerics import Line, grid_rounding
 from formulasmooth._numerics.polynomials import local_rows, terms
-from formulasmooth._smoothing.protocol import Smoother, Sweep, Where, altered
-from formulasmooth._smoothing.tunable import Score, Tunable
+from formulasmooth._smoothing import Score, Smoother, Sweep, Tunable, Where, altered
 
 R = TypeVar("R")
 RowsOfBlock: TypeAlias = Iterator[tuple[Positions, Matrix]]  # as ``nearby_rows`` yields them

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Vector
-from formulasmooth._base.errors import Error, one_of, positive, whole
+from formulasmooth._base import Error, Matrix, Vector, one_of, positive
+from formulasmooth._base.errors import whole
 from formulasmooth._models.local.every_span import score_every_count
 from formulasmooth._models.local.smoother import LocalSmoother, TunableLocal
 from formulasmooth._models.local.surface import InterpolatedLoess
 from formulasmooth._models.local.window import LARGEST_RATIO, Window
+from formulasmooth._numerics import sd
 from formulasmooth._numerics.kernels import KERNELS
 from formulasmooth._numerics.polynomials import terms
-from formulasmooth._numerics.spread import sd
 
 WIDEST_SPAN = 100.0  # The fit is then a global polynomial, to three digits.
 CELL = 0.2  # A cell of the interpolated surface holds at most this share of a window's rows. R: ``cell``.

@@ -8,14 +8,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector
-from formulasmooth._base.threads import blocks, each, progress, run
+from formulasmooth._base import Matrix, Positions, Vector, blocks, each, progress, run
 from formulasmooth._models.local.boxes import BOX, nearby_order
 from formulasmooth._models.local.cells import Cells
 from formulasmooth._models.local.smoother import HELD_NUMBERS, LocalSmoother
-from formulasmooth._numerics.line import Line
+from formulasmooth._numerics import Line
 from formulasmooth._numerics.polynomials import value_and_slope_rows
-from formulasmooth._smoothing.protocol import BLOCK_NUMBERS, Smoother, Sweep, Where, altered
+from formulasmooth._smoothing import Smoother, Sweep, Where, altered
+from formulasmooth._smoothing.protocol import BLOCK_NUMBERS
 
 VERTEX_COST = 10  # A vertex costs this many fits: its value and slope use windows too long for the cache.
 MOST_VERTICES = 64  # The covariance matrix of a group grows as the square of its vertices, so cap them.

@@ -6,7 +6,7 @@ from functools import reduce
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base import Matrix, Vector
 from formulasmooth._numerics.kernels import TIE, Kernel
 
 LARGEST_RATIO = 1e100  # Ratios of lengths are capped here, so that their squares cannot overflow.

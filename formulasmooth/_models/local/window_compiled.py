@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base import Matrix, Vector
 from formulasmooth._base.jit import jit
 from formulasmooth._models.local.line.loops import compact_kernel, gaussian_kernel
 from formulasmooth._models.local.window import Window

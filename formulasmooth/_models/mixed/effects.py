@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.remedies import Undefined
-from formulasmooth._report.anova_table import printed
-from formulasmooth._state.estimates import Estimates
-from formulasmooth._state.mixed import predictor_of
+from formulasmooth._base import Undefined
+from formulasmooth._report import printed
+from formulasmooth._state import Estimates, predictor_of
 from formulasmooth._terms.additive import PenalisedTerm
 from formulasmooth._terms.components import ZERO_SD
 from formulasmooth._terms.effects import LevelEffects, component_table

@@ -4,23 +4,18 @@ from typing import cast
 
 import numpy as np
 
-from formulasmooth._base.arrays import Mask, Vector
-from formulasmooth._base.errors import Error
-from formulasmooth._base.remedies import Undefined
-from formulasmooth._base.threads import progress
+from formulasmooth._base import Error, Mask, Undefined, Vector, progress
 from formulasmooth._engine.mixed.descent import Candidate, blas_threads
 from formulasmooth._engine.mixed.fitting import VarianceSearch
 from formulasmooth._engine.mixed.laplace import LaplaceDeviance
 from formulasmooth._engine.mixed.quadrature import Integrands, loaded, log_ratios, with_points
 from formulasmooth._models.mixed.smoothers import PopulationSmoother
-from formulasmooth._numerics.group_columns import split
+from formulasmooth._numerics import split
 from formulasmooth._numerics.nested import penalised_products
-from formulasmooth._smoothing.covariance import Scores
-from formulasmooth._state.equations import Equations, GroupEffects, SmootherEquations
-from formulasmooth._state.likelihood import FittedRows
-from formulasmooth._state.mixed import predictor_of
+from formulasmooth._smoothing import Scores
+from formulasmooth._state import FittedRows, InMemory, SmootherEquations, predictor_of
+from formulasmooth._state.equations import Equations, GroupEffects
 from formulasmooth._state.regression import RegressionState
-from formulasmooth._state.source import InMemory
 
 STEP = 0.005  # in standard errors; a central difference errs by its square, and by the modes' error over it
 

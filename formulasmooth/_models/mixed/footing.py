@@ -3,9 +3,7 @@
 from collections.abc import Sequence
 
 from formulasmooth._engine.mixed.quadrature import is_integrable
-from formulasmooth._state.fit import FitState
-from formulasmooth._state.method import Footing
-from formulasmooth._state.mixed import predictor_of
+from formulasmooth._state import FitState, Footing, predictor_of
 
 PLANE_POINTS = 15  # the most that two effects take over from a model with one, since their cost is the square
 

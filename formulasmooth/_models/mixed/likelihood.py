@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from formulasmooth._base.arrays import Vector
-from formulasmooth._base.caching import cached
+from formulasmooth._base import Vector, cached
 from formulasmooth._state.generalised import GlmLikelihood, GlmRows
 
 

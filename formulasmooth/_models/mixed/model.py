@@ -9,11 +9,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from formulasmooth._base.arrays import Vector
-from formulasmooth._base.caching import Deferred
+from formulasmooth._base import Deferred, Error, Vector, listing, one_of, serial_blas
 from formulasmooth._base.choices import FamilyName, LinkName
-from formulasmooth._base.errors import Error, listing, one_of
-from formulasmooth._base.threads import serial_blas
 from formulasmooth._engine.irls import NotConverged
 from formulasmooth._engine.maximum import PenalisedFit, Shrinkage
 from formulasmooth._engine.mixed import fitting
@@ -23,12 +20,9 @@ from formulasmooth._engine.mixed.laplace import LaplaceDeviance
 from formulasmooth._engine.mixed.profiled import ProfiledDeviance
 from formulasmooth._engine.mixed.uncertainty import Satterthwaite, Variances
 from formulasmooth._engine.objective import LinearPredictor, ResponseRows, unless_ones
-from formulasmooth._families.family import Family
-from formulasmooth._families.joint import joint, with_parts
-from formulasmooth._families.links import Log
+from formulasmooth._families import Family, Log, NegativeBinomial, read_response, with_parts
+from formulasmooth._families.joint import joint
 from formulasmooth._families.names import family_named
-from formulasmooth._families.negative_binomial import NegativeBinomial
-from formulasmooth._families.response import read_response
 from formulasmooth._models.joint.combined import combined
 from formulasmooth._models.joint.model import ROUGH, JointModel
 from formulasmooth._models.joint.state import Maximum, at_estimates, joint_state
@@ -39,21 +33,13 @@ from formulasmooth._models.mixed.prediction import GroupPredictions, group_means
 from formulasmooth._models.mixed.result import MixedFit
 from formulasmooth._models.mixed.smoothers import GroupedEffects, GroupSmoother, PopulationSmoother
 from formulasmooth._models.solved import reported, workings_of
-from formulasmooth._numerics.group_columns import BlockColumns
-from formulasmooth._numerics.qr import triangle_of
-from formulasmooth._numerics.rank import column_norms
-from formulasmooth._smoothing.least_squares import LeastSquares
-from formulasmooth._smoothing.recall import recalled
-from formulasmooth._state.call import Call
+from formulasmooth._numerics import BlockColumns, column_norms, triangle_of
+from formulasmooth._smoothing import LeastSquares, recalled
+from formulasmooth._state import Call, Feature, InMemory, Likelihood, Method, NormalErrors, TermTest, predict
 from formulasmooth._state.generalised import problem_of
-from formulasmooth._state.likelihood import Likelihood
-from formulasmooth._state.method import Feature, Method, TermTest
 from formulasmooth._state.mixed import MixedPredictor
-from formulasmooth._state.normal import NormalErrors
-from formulasmooth._state.prediction import predict
 from formulasmooth._state.projection import project, warn_if_doubtful
 from formulasmooth._state.regression import RegressionState, predictor_fields, state_of, statistics_of
-from formulasmooth._state.source import InMemory
 from formulasmooth._state.statistics import PERFECT
 from formulasmooth._terms.grouped import MixedBasis, Rotation, require_estimable, require_mixed_outcomes
 

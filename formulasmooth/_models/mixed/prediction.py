@@ -6,19 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from formulasmooth._base.arrays import Mask, Vector
-from formulasmooth._base.errors import Error
+from formulasmooth._base import Error, Mask, Vector
 from formulasmooth._engine.mixed.uncertainty import Variances
-from formulasmooth._families.joint import JointFamily
-from formulasmooth._formula import DesignRows, Table
-from formulasmooth._formula.groups import RandomTerm
-from formulasmooth._numerics.group_columns import BlockColumns, is_nested, split
+from formulasmooth._families import JointFamily
+from formulasmooth._formula import DesignRows, RandomTerm, Table
+from formulasmooth._numerics import BlockColumns, is_nested, split
+from formulasmooth._state import InMemory, Predictions, in_place, predictor_of, require_seen
 from formulasmooth._state.intervals import new_weights
-from formulasmooth._state.mixed import predictor_of, require_seen
-from formulasmooth._state.prediction import Predictions, with_limits
+from formulasmooth._state.prediction import with_limits
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.reliability import warn_if_undetermined
-from formulasmooth._state.source import InMemory, in_place
 
 
 @dataclass(frozen=True, eq=False)

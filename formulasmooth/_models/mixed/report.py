@@ -4,17 +4,14 @@ from typing import cast
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix
-from formulasmooth._base.errors import listing
+from formulasmooth._base import Matrix, listing
 from formulasmooth._engine.mixed.fitting import is_doubtful
 from formulasmooth._engine.mixed.laplace import LaplaceDeviance
 from formulasmooth._engine.mixed.quadrature import is_integrable
 from formulasmooth._models.glm.overdispersion import overdispersion_notes
 from formulasmooth._models.joint.report import criteria_block
-from formulasmooth._report.blocks import Block, TableBlock, Text
-from formulasmooth._report.numbers import together
-from formulasmooth._state.fit import FitState
-from formulasmooth._state.mixed import predictor_of
+from formulasmooth._report import Block, TableBlock, Text, together
+from formulasmooth._state import FitState, predictor_of
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._terms.effects import correlations, term_names
 

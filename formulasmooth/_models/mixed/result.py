@@ -7,20 +7,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.errors import one_of
+from formulasmooth._base import one_of
 from formulasmooth._models.glm.result import GlmFit, options_for_update, poisson_limit_notes
 from formulasmooth._models.joint.limits import limit_notes
 from formulasmooth._models.joint.report import criteria_block, part_blocks
 from formulasmooth._models.mixed import effects, report
-from formulasmooth._report.anova_table import printed
-from formulasmooth._report.blocks import Block, TableBlock, Text
+from formulasmooth._report import Block, TableBlock, Text, printed
 from formulasmooth._report.summary import quartile_table, quartiles
 from formulasmooth._results import basis
 from formulasmooth._results.basis import BasisFit
 from formulasmooth._results.regression import GLANCE
+from formulasmooth._state import Estimates, require_seen
 from formulasmooth._state.combined import require_absorbed_levels
-from formulasmooth._state.estimates import Estimates
-from formulasmooth._state.mixed import require_seen
 from formulasmooth._state.prediction import smoother_matrix
 
 

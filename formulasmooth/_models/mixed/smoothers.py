@@ -7,16 +7,11 @@ from typing import Any
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector
-from formulasmooth._base.caching import cached
-from formulasmooth._numerics.elimination import CrossProducts, Elimination, by_factor
-from formulasmooth._numerics.group_columns import BlockColumns, split
+from formulasmooth._base import Mask, Matrix, Positions, Vector, cached
+from formulasmooth._numerics import BlockColumns, CrossProducts, Elimination, by_factor, split, triangle_of
 from formulasmooth._numerics.nested import penalised_products
-from formulasmooth._numerics.qr import triangle_of
-from formulasmooth._smoothing.basis import BasisSmoother
-from formulasmooth._smoothing.least_squares import LeastSquares
-from formulasmooth._smoothing.protocol import Smoother, Sweep, Where
-from formulasmooth._state.likelihood import FittedRows
+from formulasmooth._smoothing import BasisSmoother, LeastSquares, Smoother, Sweep, Where
+from formulasmooth._state import FittedRows
 
 
 class GroupSmoother(Smoother):

@@ -6,18 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.errors import Error, proportion, warn
-from formulasmooth._base.threads import serial_blas
+from formulasmooth._base import Error, proportion, serial_blas, warn
 from formulasmooth._models.quantile.state import quantile_state
 from formulasmooth._models.solved import least_squares_start
-from formulasmooth._report.blocks import Block, Facts, Text
-from formulasmooth._report.numbers import degrees, general, number
+from formulasmooth._report import Block, Facts, Text, degrees, general, number
 from formulasmooth._report.summary import quartile_table, quartiles
 from formulasmooth._results import basis
 from formulasmooth._results.basis import BasisFit
-from formulasmooth._state.call import Call
-from formulasmooth._state.estimates import Estimates
-from formulasmooth._state.source import InMemory
+from formulasmooth._state import Call, Estimates, InMemory
 
 TIED = "The solution may not be unique: other coefficients can have the same loss, and R may report those."
 FEW_BEYOND = 5  # rows expected beyond the quantile for each coefficient; with fewer the errors are rough

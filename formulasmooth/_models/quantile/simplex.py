@@ -10,9 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector
-from formulasmooth._base.errors import Error
-from formulasmooth._base.threads import progress
+from formulasmooth._base import Error, Matrix, Positions, Vector, progress
 from formulasmooth._models.solved import independent_rows, passing_through
 from formulasmooth._smoothing.reweighting import median, typical_deviation
 

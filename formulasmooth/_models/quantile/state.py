@@ -9,25 +9,16 @@ from typing import Any, ClassVar, cast
 import numpy as np
 from scipy.special import ndtri
 
-from formulasmooth._base.arrays import Mask, Matrix, Vector, dot
-from formulasmooth._base.caching import Deferred, cached
-from formulasmooth._base.errors import Error, warn
-from formulasmooth._base.threads import serial_blas
+from formulasmooth._base import Deferred, Error, Mask, Matrix, Vector, cached, dot, serial_blas, warn
 from formulasmooth._families.gaussian import GAUSSIAN
 from formulasmooth._models.quantile.simplex import QuantileProblem, check_loss
 from formulasmooth._models.solved import orthonormal, solved_state, workings_of
-from formulasmooth._smoothing.basis import BasisSmoother, linear_values
-from formulasmooth._smoothing.covariance import Scores
-from formulasmooth._smoothing.least_squares import LeastSquares
-from formulasmooth._smoothing.recall import recalled
+from formulasmooth._smoothing import BasisSmoother, LeastSquares, Scores, linear_values, recalled
 from formulasmooth._smoothing.reweighting import typical_deviation
-from formulasmooth._state.call import Call
+from formulasmooth._state import Call, Feature, InMemory, Likelihood, Loss, Method, RowSource, TermTest
 from formulasmooth._state.equations import Equations
-from formulasmooth._state.likelihood import Likelihood
-from formulasmooth._state.method import Feature, Loss, Method, TermTest
 from formulasmooth._state.normal import ResidualRows
 from formulasmooth._state.regression import RegressionState
-from formulasmooth._state.source import InMemory, RowSource
 from formulasmooth._state.statistics import Statistics
 
 THROUGH = "A quantile fit passes through as many rows as it has coefficients, and the others only count"

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Vector
-from formulasmooth._base.threads import blocks, progress
+from formulasmooth._base import Matrix, Vector, blocks, progress
 from formulasmooth._models.solved import independent_rows, passing_through
 from formulasmooth._numerics.qr import BLOCK_ROWS
 from formulasmooth._smoothing.reweighting import Psi, bisquare, median, rounding_level

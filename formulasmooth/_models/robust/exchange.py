@@ -11,8 +11,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector
-from formulasmooth._base.threads import progress
+from formulasmooth._base import Mask, Matrix, Positions, Vector, progress
 from formulasmooth._models.robust import estimate
 from formulasmooth._models.robust.estimate import MEstimate
 from formulasmooth._smoothing.reweighting import PSI, bisquare

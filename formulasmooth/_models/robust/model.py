@@ -7,22 +7,16 @@ from typing import Any, Literal
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Vector, dot
-from formulasmooth._base.caching import Deferred
-from formulasmooth._base.errors import Error, listing, one_of, refuse_unused, warn, whole
-from formulasmooth._base.threads import serial_blas
+from formulasmooth._base import Deferred, Error, Matrix, Vector, dot, listing, one_of, serial_blas, warn
+from formulasmooth._base.errors import refuse_unused, whole
 from formulasmooth._models.robust import estimate
 from formulasmooth._models.robust.exchange import exchanged
 from formulasmooth._models.robust.result import RobustErrors, RobustFit, m_equations, psi_name
 from formulasmooth._models.solved import least_squares_start, orthonormal, solved_state, workings_of
-from formulasmooth._numerics.qr import triangle_of
-from formulasmooth._smoothing.basis import BasisSmoother
-from formulasmooth._smoothing.least_squares import LeastSquares
-from formulasmooth._smoothing.recall import recalled
+from formulasmooth._numerics import triangle_of
+from formulasmooth._smoothing import BasisSmoother, LeastSquares, recalled
 from formulasmooth._smoothing.reweighting import PSI, Psi
-from formulasmooth._state.call import Call
-from formulasmooth._state.method import Feature, Method, TermTest
-from formulasmooth._state.source import InMemory
+from formulasmooth._state import Call, Feature, InMemory, Method, TermTest
 
 LACKS = {
     Feature.SELECTION: "It maximises no likelihood, and each fit has its own scale, so no AIC compares two "

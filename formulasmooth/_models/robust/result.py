@@ -7,15 +7,11 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Vector
-from formulasmooth._base.caching import cached
-from formulasmooth._base.errors import Error
-from formulasmooth._report.blocks import Block, Facts, Text
-from formulasmooth._report.numbers import number
+from formulasmooth._base import Error, Vector, cached
+from formulasmooth._report import Block, Facts, Text, number
 from formulasmooth._results.basis import BasisFit
 from formulasmooth._smoothing.reweighting import Psi
-from formulasmooth._state.equations import SmootherEquations
-from formulasmooth._state.normal import NormalErrors, NormalRows
+from formulasmooth._state import NormalErrors, NormalRows, SmootherEquations
 from formulasmooth._state.regression import RegressionState
 
 SHOWN = 5  # rows of least weight that the summary names

@@ -12,9 +12,9 @@ import math
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector
+from formulasmooth._base import Matrix, Positions, Vector
 from formulasmooth._base.jit import jit
-from formulasmooth._numerics.splines import Knots
+from formulasmooth._numerics import Knots
 
 
 class ChainSystem:

@@ -3,12 +3,9 @@
 import numpy as np
 from scipy.linalg import block_diag
 
-from formulasmooth._base.arrays import Matrix, Positions
-from formulasmooth._base.threads import serial_blas
+from formulasmooth._base import Matrix, Positions, serial_blas
 from formulasmooth._models.spline.intervals import Intervals
-from formulasmooth._numerics.penalised import Path
-from formulasmooth._numerics.qr import triangle_of
-from formulasmooth._numerics.splines import Knots
+from formulasmooth._numerics import Knots, Path, triangle_of
 from formulasmooth._smoothing.tunable import Directions
 
 FREE = 2  # The constant and the line go unpenalised.

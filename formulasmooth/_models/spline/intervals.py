@@ -4,9 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector
-from formulasmooth._base.threads import each
-from formulasmooth._numerics.splines import Knots, Places
+from formulasmooth._base import Matrix, Positions, Vector, each
+from formulasmooth._numerics import Knots, Places
 
 BLOCK_ROWS = 2**15  # One thread takes about this many rows at a time, so that its arrays stay in cache.
 

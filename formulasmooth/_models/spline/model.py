@@ -6,17 +6,14 @@ from typing import Any, Literal
 
 import numpy as np
 
-from formulasmooth._base.choices import TuningRule
-from formulasmooth._base.errors import Error, listing, whole
-from formulasmooth._base.threads import serial_blas
+from formulasmooth._base import Error, TuningRule, listing, serial_blas
+from formulasmooth._base.errors import whole
 from formulasmooth._models.smoothing import smooth_fit, smoother_of
 from formulasmooth._models.spline.smoother import LEAST_PENALTY, TunableSpline
 from formulasmooth._results.smooth import SmoothFit
-from formulasmooth._smoothing.recall import recalled
+from formulasmooth._smoothing import recalled
 from formulasmooth._smoothing.tuning import AUTO
-from formulasmooth._state.call import Call
-from formulasmooth._state.method import Method
-from formulasmooth._state.source import InMemory
+from formulasmooth._state import Call, InMemory, Method
 
 
 @serial_blas()  # One hold for the whole fit costs a small one less than a hold for each step.

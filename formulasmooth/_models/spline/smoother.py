@@ -6,16 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector, require_memory, sorted_quartiles
-from formulasmooth._base.caching import cached
-from formulasmooth._base.errors import Error, is_number
-from formulasmooth._base.threads import blocks, run
+from formulasmooth._base import Error, Matrix, Positions, Vector, blocks, cached, require_memory, run
+from formulasmooth._base.arrays import sorted_quartiles
+from formulasmooth._base.errors import is_number
 from formulasmooth._models.spline.dense import FREE, DenseInverse, DenseSystem
 from formulasmooth._models.spline.intervals import BLOCK_ROWS, Intervals
-from formulasmooth._numerics.line import ordered
-from formulasmooth._numerics.splines import Knots
-from formulasmooth._smoothing.protocol import Smoother, Sweep, Where, altered
-from formulasmooth._smoothing.tunable import Directions, Score, Spectrum, Tunable
+from formulasmooth._numerics import Knots, ordered
+from formulasmooth._smoothing import Score, Smoother, Sweep, Tunable, Where, altered
+from formulasmooth._smoothing.tunable import Directions, Spectrum
 
 if TYPE_CHECKING:
     from formulasmooth._models.spline.chain import ChainSystem

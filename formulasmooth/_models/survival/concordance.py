@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Vector, dot
+from formulasmooth._base import Matrix, Vector, dot
 from formulasmooth._models.survival.risk_sets import RiskSets
 
 INTERPRETED_ROWS = 2000  # on no more, Python sweeps the rows in less time than it takes to load numba

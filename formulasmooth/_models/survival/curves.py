@@ -8,12 +8,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from formulasmooth._base.arrays import Matrix, Vector, require_memory
-from formulasmooth._base.errors import Error, proportion
-from formulasmooth._formula.columns import read_column
-from formulasmooth._formula.values import vector
+from formulasmooth._base import Error, Matrix, Vector, proportion, require_memory
+from formulasmooth._formula import read_column, vector
 from formulasmooth._models.survival.risk_sets import SAME_TIME
-from formulasmooth._report.anova_table import printed
+from formulasmooth._report import printed
 
 ESTIMATES = ("estimate", "std_error", "lower", "upper")
 QUANTILES = ("p", "estimate", "lower", "upper")

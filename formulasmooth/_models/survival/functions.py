@@ -6,14 +6,12 @@ from typing import Any, Literal, cast
 
 import numpy as np
 
-from formulasmooth._base.arrays import Vector, are_whole, dot, example_rows
-from formulasmooth._base.caching import Deferred
-from formulasmooth._base.errors import Error, one_of
+from formulasmooth._base import Deferred, Error, Vector, are_whole, dot, one_of
+from formulasmooth._base.arrays import example_rows
 from formulasmooth._engine.objective import LinearPredictor
+from formulasmooth._families import Identity, Log, Logit, read_response
 from formulasmooth._families.binomial import Binomial
 from formulasmooth._families.censored import DISTRIBUTIONS, CensoredTimes, SurvivalFamily
-from formulasmooth._families.links import Identity, Log, Logit
-from formulasmooth._families.response import read_response
 from formulasmooth._formula import ModelFrame
 from formulasmooth._formula.functions.survival import EXACT, INTERVAL, LEFT, ORIGIN, RIGHT, START
 from formulasmooth._models.survival.matched import MatchedSets
@@ -23,12 +21,9 @@ from formulasmooth._models.survival.response import kind_of, refuse_rows, requir
 from formulasmooth._models.survival.result import SurvivalFit
 from formulasmooth._models.survival.risk_sets import RiskSets, strata_of
 from formulasmooth._models.survival.state import fitted_state
-from formulasmooth._numerics.qr import each_block
-from formulasmooth._state.call import Call
-from formulasmooth._state.covariance import Sandwich, sandwich
-from formulasmooth._state.method import TermTest
+from formulasmooth._numerics import each_block
+from formulasmooth._state import Call, InMemory, Sandwich, TermTest, sandwich
 from formulasmooth._state.regression import RegressionState
-from formulasmooth._state.source import InMemory
 
 
 def coxph(

@@ -15,10 +15,10 @@ import numpy as np
 from scipy.sparse import csc_array
 from scipy.special import expit, logit
 
-from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector, dot, example_rows
-from formulasmooth._base.caching import cached
+from formulasmooth._base import Mask, Matrix, Positions, Vector, cached, dot
+from formulasmooth._base.arrays import example_rows
 from formulasmooth._families.density import log_chances
-from formulasmooth._formula.groups import sorted_codes
+from formulasmooth._formula import sorted_codes
 from formulasmooth._models.survival.risk_sets import RiskSets
 
 CERTAIN = 700.0  # the logit of a row whose set is all cases

@@ -9,19 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Points, Positions, Vector, require_memory
-from formulasmooth._base.caching import cached
+from formulasmooth._base import Matrix, Points, Positions, Vector, cached, require_memory
 from formulasmooth._engine.irls import NotConverged
 from formulasmooth._engine.maximum import PenalisedFit, Shrinkage, ascend
 from formulasmooth._engine.objective import ResponseRows, RowObjective
+from formulasmooth._families import Poisson
 from formulasmooth._families.joint import joint
-from formulasmooth._families.poisson import Poisson
 from formulasmooth._models.joint.axes import joined, part_axes
 from formulasmooth._models.joint.model import JointModel, pilot
 from formulasmooth._models.survival.objective import ConditionalRows, TimeRows
-from formulasmooth._numerics.rank import solve
-from formulasmooth._smoothing.submodels import Submodel, Submodels
-from formulasmooth._state.source import InMemory
+from formulasmooth._numerics import solve
+from formulasmooth._smoothing import Submodel, Submodels
+from formulasmooth._state import InMemory
 from formulasmooth._terms.additive import build_basis
 from formulasmooth._terms.grouped import Rotation
 from formulasmooth._terms.penalties import Penalties

@@ -7,11 +7,10 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base import Matrix, Vector
 from formulasmooth._engine.objective import LinearPredictor, ResponseRows, Summed
+from formulasmooth._numerics import Elimination, QRFactor, reduce
 from formulasmooth._numerics.coupled import CoupledElimination, CoupledProducts
-from formulasmooth._numerics.elimination import Elimination
-from formulasmooth._numerics.qr import QRFactor, reduce
 
 R = TypeVar("R")
 

@@ -13,9 +13,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector, dot
-from formulasmooth._base.caching import cached
-from formulasmooth._base.threads import blocks
+from formulasmooth._base import Matrix, Positions, Vector, blocks, cached, dot
 from formulasmooth._models.survival.risk_sets import RiskSets
 from formulasmooth._numerics.elimination import as_array
 

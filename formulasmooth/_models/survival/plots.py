@@ -6,10 +6,9 @@ from typing import Any, cast
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Vector
-from formulasmooth._base.errors import Error, held_warnings, listing, one_of
+from formulasmooth._base import Error, Matrix, Vector, held_warnings, listing, one_of
+from formulasmooth._formula import label
 from formulasmooth._formula.functions.survival import START
-from formulasmooth._formula.labels import label
 from formulasmooth._models.local.loess import loess
 from formulasmooth._models.survival.curves import StepCurve, chance_limits, read_times
 from formulasmooth._models.survival.predicted import curves_of
@@ -27,9 +26,8 @@ from formulasmooth._plots.drawing.scales import LITERAL, Scale, name_axes, short
 from formulasmooth._plots.estimates import QUARTILES
 from formulasmooth._plots.random_effects import plot_caterpillar
 from formulasmooth._plots.terms import MOST_PANELS, plot_terms
-from formulasmooth._report.numbers import number, p_values
-from formulasmooth._state.fit import FitState
-from formulasmooth._state.prediction import require_interval
+from formulasmooth._report import number, p_values
+from formulasmooth._state import FitState, require_interval
 from formulasmooth._state.regression import RegressionState
 
 MOST_STEPS = 2000  # up a curve or along it; any more would be less than a pixel apart

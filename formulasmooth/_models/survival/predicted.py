@@ -5,10 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector
-from formulasmooth._base.errors import Error, listing
-from formulasmooth._base.remedies import Undefined
-from formulasmooth._base.threads import progress
+from formulasmooth._base import Error, Matrix, Positions, Undefined, Vector, listing, progress
 from formulasmooth._families.censored import DISTRIBUTIONS
 from formulasmooth._formula import DesignRows, Table
 from formulasmooth._models.survival.curves import (
@@ -21,8 +18,8 @@ from formulasmooth._models.survival.curves import (
 from formulasmooth._models.survival.partial import VAST
 from formulasmooth._models.survival.risk_sets import strata_of
 from formulasmooth._models.survival.rows import likelihood_of, risks_of, warn_if_not_counts
+from formulasmooth._state import require_seen
 from formulasmooth._state.combined import CombinedPredictor
-from formulasmooth._state.mixed import require_seen
 from formulasmooth._state.prediction import require_random_effects
 from formulasmooth._state.random_columns import with_new_levels
 from formulasmooth._state.regression import RegressionState

@@ -7,12 +7,11 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector, are_whole
-from formulasmooth._base.caching import cached
+from formulasmooth._base import Matrix, Positions, Vector, are_whole, cached
 from formulasmooth._formula import DesignRows
 from formulasmooth._models.survival.curves import StepCurve
 from formulasmooth._models.survival.risk_sets import SAME_TIME, RiskSets
-from formulasmooth._state.predictor import Predictor
+from formulasmooth._state import Predictor
 
 NOBODY = 1e-12  # so small a share of a risk set is rounding error in the sum of its weights
 

@@ -11,12 +11,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc
 
-from formulasmooth._base.arrays import Matrix, Vector
-from formulasmooth._base.threads import serial_blas
+from formulasmooth._base import Matrix, Vector, serial_blas
 from formulasmooth._models.survival.product_limit import chances_before
 from formulasmooth._models.survival.risk_sets import RiskSets
 from formulasmooth._models.survival.rows import likelihood_of, risks_of
-from formulasmooth._numerics.rank import column_norms
+from formulasmooth._numerics import column_norms
 from formulasmooth._state.regression import RegressionState
 
 UNINFORMATIVE = 1e-9  # a direction with a smaller share of its information left has none

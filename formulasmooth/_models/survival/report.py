@@ -7,15 +7,14 @@ from typing import Any, cast
 import numpy as np
 from scipy.special import chdtrc, ndtr
 
-from formulasmooth._base.errors import listing
+from formulasmooth._base import listing
 from formulasmooth._engine.objective import Summed
 from formulasmooth._models.survival.proportional import proportional_hazards
 from formulasmooth._models.survival.rows import concordance_of, likelihood_of
-from formulasmooth._report.blocks import Block, TableBlock, Text
-from formulasmooth._report.numbers import degrees, number, p_values, together
+from formulasmooth._report import Block, TableBlock, Text, degrees, number, p_values, together
 from formulasmooth._report.summary import coefficient_table
-from formulasmooth._smoothing.covariance import wald
-from formulasmooth._state.estimates import Estimates
+from formulasmooth._smoothing import wald
+from formulasmooth._state import Estimates
 from formulasmooth._state.regression import RegressionState
 
 CLEARLY = 0.01  # the chance of the note on proportional hazards, if they hold, is at most twice this

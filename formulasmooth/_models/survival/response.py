@@ -2,11 +2,9 @@
 
 import numpy as np
 
-from formulasmooth._base.arrays import Mask
-from formulasmooth._base.errors import Error, listing
-from formulasmooth._formula import Design, ModelFrame
+from formulasmooth._base import Error, Mask, listing
+from formulasmooth._formula import Design, ModelFrame, label
 from formulasmooth._formula.functions.survival import ENDS, WRITE_EVENT
-from formulasmooth._formula.labels import label
 
 
 def kind_of(design: Design) -> str:

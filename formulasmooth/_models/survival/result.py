@@ -6,7 +6,7 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.remedies import Undefined
+from formulasmooth._base import Undefined
 from formulasmooth._models.gam.result import AdditiveFit, smooth_table
 from formulasmooth._models.mixed.report import random_block, singular_notes
 from formulasmooth._models.survival import report
@@ -15,16 +15,12 @@ from formulasmooth._models.survival.predicted import curves_of
 from formulasmooth._models.survival.proportional import proportional_hazards
 from formulasmooth._models.survival.rows import concordance_of, risks_of, warn_if_not_counts
 from formulasmooth._models.survival.state import infinite_notes
-from formulasmooth._report.anova_table import printed
-from formulasmooth._report.blocks import Block, Text
-from formulasmooth._report.numbers import degrees
+from formulasmooth._report import Block, Text, degrees, printed
 from formulasmooth._results import basis
 from formulasmooth._results.basis import BasisFit
 from formulasmooth._results.fit import augmented
-from formulasmooth._state.estimates import Estimates
-from formulasmooth._state.method import Feature
+from formulasmooth._state import Estimates, Feature, in_place
 from formulasmooth._state.regression import RegressionState
-from formulasmooth._state.source import in_place
 
 
 class SurvivalFit(BasisFit):

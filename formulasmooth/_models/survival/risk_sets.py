@@ -7,11 +7,9 @@ import numpy as np
 from scipy.linalg.lapack import dtbtrs
 from scipy.sparse import csc_array
 
-from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector
-from formulasmooth._base.caching import cached
-from formulasmooth._formula import DesignRows, ModelFrame
+from formulasmooth._base import Mask, Matrix, Positions, Vector, cached
+from formulasmooth._formula import DesignRows, ModelFrame, sorted_codes
 from formulasmooth._formula.functions.survival import START
-from formulasmooth._formula.groups import sorted_codes
 from formulasmooth._models.survival.response import kind_of, refuse_rows
 from formulasmooth._numerics.elimination import as_array
 

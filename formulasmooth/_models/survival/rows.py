@@ -6,10 +6,7 @@ from typing import Any, NoReturn, cast
 
 import numpy as np
 
-from formulasmooth._base.arrays import Mask, Matrix, Vector
-from formulasmooth._base.caching import cached
-from formulasmooth._base.errors import warn
-from formulasmooth._base.remedies import Undefined
+from formulasmooth._base import Mask, Matrix, Undefined, Vector, cached, warn
 from formulasmooth._engine.maximum import PenalisedFit
 from formulasmooth._families.censored import CensoredTimes, SurvivalFamily
 from formulasmooth._formula import ModelFrame
@@ -20,15 +17,9 @@ from formulasmooth._models.survival.objective import ConditionalRows, TimeRows
 from formulasmooth._models.survival.partial import Risks
 from formulasmooth._models.survival.response import kind_of
 from formulasmooth._models.survival.risk_sets import RiskSets
-from formulasmooth._smoothing.basis import BasisSmoother
-from formulasmooth._smoothing.covariance import Scores
-from formulasmooth._smoothing.submodels import Submodels
-from formulasmooth._state.equations import RowEquations
-from formulasmooth._state.fit import FitState
-from formulasmooth._state.likelihood import FittedRows, Likelihood
-from formulasmooth._state.method import Method
+from formulasmooth._smoothing import BasisSmoother, Scores, Submodels
+from formulasmooth._state import FitState, FittedRows, InMemory, Likelihood, Method, RowEquations, RowSource
 from formulasmooth._state.regression import RegressionState
-from formulasmooth._state.source import InMemory, RowSource
 
 
 class SurvivalRows(FittedRows):

@@ -5,9 +5,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from formulasmooth._base.arrays import Vector
-from formulasmooth._base.errors import listing, warn
-from formulasmooth._base.threads import serial_blas
+from formulasmooth._base import Vector, listing, serial_blas, warn
 from formulasmooth._engine.mixed.marginal import total_edf
 from formulasmooth._families.censored import DISTRIBUTIONS, SurvivalFamily
 from formulasmooth._formula import Design
@@ -21,11 +19,9 @@ from formulasmooth._models.survival.model import SurvivalModel
 from formulasmooth._models.survival.objective import ConditionalRows, TimeRows
 from formulasmooth._models.survival.rows import SurvivalEquations, SurvivalLikelihood, concordance_of
 from formulasmooth._report.leverage import leverage
-from formulasmooth._state.method import Feature, Method, TermTest
+from formulasmooth._state import Feature, InMemory, Method, TermTest, Workings
 from formulasmooth._state.regression import RegressionState, state_of, statistics_of
-from formulasmooth._state.source import InMemory
 from formulasmooth._state.statistics import Statistics
-from formulasmooth._state.workings import Workings
 from formulasmooth._terms.grouped import require_estimable
 
 ESTIMANDS = {"cox": "relative hazard", "conditional logistic": "relative odds"}

@@ -7,14 +7,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc
 
-from formulasmooth._base.arrays import Positions, example_rows, require_memory
-from formulasmooth._base.caching import Deferred
-from formulasmooth._base.errors import Error, listing, warn
-from formulasmooth._base.remedies import Undefined
-from formulasmooth._formula import ModelFrame
+from formulasmooth._base import Deferred, Error, Positions, Undefined, listing, require_memory, warn
+from formulasmooth._base.arrays import example_rows
+from formulasmooth._formula import ModelFrame, Variable, label
 from formulasmooth._formula.groups import learn_grouping
-from formulasmooth._formula.labels import label
-from formulasmooth._formula.variables import Variable
 from formulasmooth._models.survival.curves import (
     ESTIMATES,
     QUANTILES,
@@ -29,14 +25,9 @@ from formulasmooth._models.survival.product_limit import ProductLimit, logrank
 from formulasmooth._models.survival.report import test_line
 from formulasmooth._models.survival.response import causes_of, require_follow_up
 from formulasmooth._models.survival.risk_sets import RiskSets, strata_of
-from formulasmooth._report.blocks import Block, TableBlock, Text
-from formulasmooth._report.numbers import degrees, together
-from formulasmooth._report.summary import Summary
+from formulasmooth._report import Block, Summary, TableBlock, Text, degrees, together
 from formulasmooth._results.fit import Fit
-from formulasmooth._state.call import Call
-from formulasmooth._state.fit import FitState
-from formulasmooth._state.method import Feature, Method
-from formulasmooth._state.source import InMemory
+from formulasmooth._state import Call, Feature, FitState, InMemory, Method
 from formulasmooth._state.statistics import NominalFamily, Statistics
 
 MOST_TESTED = 100  # groups; the summary of more leaves out their test

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector
+from formulasmooth._base import Matrix, Positions, Vector
 from formulasmooth._base.jit import jit
 from formulasmooth._numerics.kernels import TIE_FACTOR
 

@@ -6,9 +6,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector
-from formulasmooth._base.compiling import compiling_pays
-from formulasmooth._base.threads import blocks, each
+from formulasmooth._base import Matrix, Positions, Vector, blocks, compiling_pays, each
 from formulasmooth._numerics.kernels import FARTHEST, TIE_FACTOR
 from formulasmooth._numerics.line import grid_rounding, kth_distance, ordered, unordered
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector
+from formulasmooth._base import Matrix, Positions, Vector
 from formulasmooth._base.jit import inner, jit, plain
 from formulasmooth._numerics.kernels import FARTHEST, TIE_FACTOR
 

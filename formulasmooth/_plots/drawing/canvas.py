@@ -12,7 +12,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import QuadMesh
 
-from formulasmooth._base.errors import Error
+from formulasmooth._base import Error
 from formulasmooth._plots.drawing.looks import COLOURS, GREY
 from formulasmooth._plots.drawing.scales import LETTERS, LITERAL, upright, wrapped
 

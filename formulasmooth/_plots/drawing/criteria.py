@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from formulasmooth._base.arrays import Vector
-from formulasmooth._base.errors import Error, listing
+from formulasmooth._base import Error, Vector, listing
 from formulasmooth._plots.drawing.canvas import drawn_on, legend, panels, single
 from formulasmooth._plots.drawing.curves import Curve, line
 from formulasmooth._plots.drawing.looks import COLOURS, DASHES, GREY, GUIDE, looks

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patheffects import withStroke
 
-from formulasmooth._base.arrays import Vector
+from formulasmooth._base import Vector
 from formulasmooth._plots.drawing.canvas import MOST_INSIDE, legend, note
 from formulasmooth._plots.drawing.looks import COLOURS, MOST_NAMED, Look, looks
 from formulasmooth._plots.drawing.points import (

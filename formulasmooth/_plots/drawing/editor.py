@@ -9,7 +9,7 @@ from matplotlib import pyplot
 from matplotlib.axes import Axes
 from matplotlib.backend_bases import MouseButton
 
-from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base import Matrix, Vector
 from formulasmooth._plots.drawing.canvas import panels, title
 from formulasmooth._plots.drawing.curves import Curve, curves, line
 from formulasmooth._plots.drawing.looks import COLOURS, GREY, Look

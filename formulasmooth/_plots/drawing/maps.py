@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, ListedColormap, Normalize, to_rgba_array
 from matplotlib.ticker import MaxNLocator
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector
+from formulasmooth._base import Matrix, Positions, Vector
 from formulasmooth._plots.drawing.canvas import colour_bar, note, paint
 from formulasmooth._plots.drawing.curves import Curve, line
 from formulasmooth._plots.drawing.looks import MOST_NAMED, Look, looks

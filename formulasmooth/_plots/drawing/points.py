@@ -10,7 +10,7 @@ from matplotlib.colors import to_rgba_array
 from matplotlib.patheffects import withStroke
 from matplotlib.transforms import Bbox
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector
+from formulasmooth._base import Matrix, Positions, Vector
 from formulasmooth._plots.drawing.canvas import note, paint
 from formulasmooth._plots.drawing.looks import GREY, MARKERS, Look
 from formulasmooth._plots.drawing.scales import LITERAL, even_steps, finite_range

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, StrMethodFormatter
 
-from formulasmooth._base.arrays import Vector
+from formulasmooth._base import Vector
 
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 MOST_TICKS = 50  # more labels of levels would overlap, even when rotated

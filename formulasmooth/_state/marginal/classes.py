@@ -10,7 +10,7 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Mask, Matrix, Vector
+from formulasmooth._base import Mask, Matrix, Vector
 from formulasmooth._formula import DesignRows
 from formulasmooth._numerics.local_steps import STEP
 from formulasmooth._state.class_predictor import ClassPredictor, LinearClasses

@@ -7,12 +7,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, ndtr
 
-from formulasmooth._base.arrays import Vector
-from formulasmooth._base.errors import Error, listing, warn
-from formulasmooth._formula.evaluate import Evaluator
+from formulasmooth._base import Error, Vector, listing, warn
+from formulasmooth._formula import Evaluator, Factor, Node
 from formulasmooth._formula.functions.operators import BINARY
-from formulasmooth._formula.language.syntax import Node
-from formulasmooth._formula.values import PER_ROW, Factor
+from formulasmooth._formula.values import PER_ROW
 from formulasmooth._state.regression import RegressionState
 
 

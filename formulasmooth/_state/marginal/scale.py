@@ -6,11 +6,8 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Matrix, Vector, require_memory
-from formulasmooth._base.errors import Error, one_of
-from formulasmooth._families.family import Family
-from formulasmooth._families.joint import JointFamily
-from formulasmooth._families.links import Link
+from formulasmooth._base import Error, Matrix, Vector, one_of, require_memory
+from formulasmooth._families import Family, JointFamily, Link
 from formulasmooth._state.class_predictor import ClassPredictor, probability_limits
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.marginal.classes import LEAST_SCORE

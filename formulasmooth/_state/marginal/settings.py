@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.errors import Error, is_number, listing
-from formulasmooth._formula import Table
-from formulasmooth._formula.labels import collation_key, label
-from formulasmooth._formula.values import Factor, as_factor, numbers
+from formulasmooth._base import Error, listing
+from formulasmooth._base.errors import is_number
+from formulasmooth._formula import Factor, Table, as_factor, label, numbers
+from formulasmooth._formula.labels import collation_key
 from formulasmooth._state.data_columns import DataColumn, DataColumns
 from formulasmooth._state.fit import FitState
 

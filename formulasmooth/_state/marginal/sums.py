@@ -13,10 +13,8 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Mask, Matrix, Vector
-from formulasmooth._base.threads import blocks
-from formulasmooth._formula import DesignRows
-from formulasmooth._formula.groups import Grouping
+from formulasmooth._base import Mask, Matrix, Vector, blocks
+from formulasmooth._formula import DesignRows, Grouping
 from formulasmooth._formula.rates import linear_rates
 from formulasmooth._smoothing.protocol import BLOCK_NUMBERS
 from formulasmooth._state.covariance import Sandwich, asks_for_sandwich, sandwich

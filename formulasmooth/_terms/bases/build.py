@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from formulasmooth._base.arrays import Vector, require_memory
-from formulasmooth._base.errors import Error, listing
+from formulasmooth._base import Error, Vector, listing, require_memory
 from formulasmooth._formula import DesignRows, Smooth
 from formulasmooth._terms.bases.cubic import cubic
 from formulasmooth._terms.bases.protocol import Margin, PenalisedBasis, RowsElsewhere, on_rows

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector
-from formulasmooth._base.threads import blocks, each
-from formulasmooth._numerics.splines import Places
+from formulasmooth._base import Matrix, Positions, Vector, blocks, each
+from formulasmooth._numerics import Places
 from formulasmooth._terms.bases.piecewise import Piecewise, is_compiled
 from formulasmooth._terms.bases.protocol import BLOCK_NUMBERS, PenalisedBasis, evaluate
 

@@ -6,10 +6,8 @@ The coefficients are the values at the knots, and the penalty is the integral of
 import numpy as np
 from scipy.linalg import cholesky, solve_triangular
 
-from formulasmooth._base.arrays import Vector
-from formulasmooth._base.errors import Error
-from formulasmooth._numerics.line import distinct
-from formulasmooth._numerics.splines import Knots
+from formulasmooth._base import Error, Vector
+from formulasmooth._numerics import Knots, distinct
 from formulasmooth._terms.bases.by_piece import spline_basis
 from formulasmooth._terms.bases.piecewise import DEFAULT_K, Piecewise, require_distinct
 from formulasmooth._terms.bases.protocol import Margin, PenalisedBasis

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.linalg.lapack import dgeqrf, dorgqr
 
-from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base import Matrix, Vector
 
 BLOCK = 4  # a block finds an eigenvalue that repeats this often, as on a regular grid in three variables
 CONVERGED = 1e-14  # a residual this small beside the largest eigenvalue is near the products' rounding error

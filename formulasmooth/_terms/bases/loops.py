@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector
+from formulasmooth._base import Matrix, Positions, Vector
 from formulasmooth._base.jit import inner, jit
 
 TILE = 128  # rows that are worked on together: enough to hide the waits for memory, and few enough to cache

@@ -7,7 +7,7 @@ would run past the last one repeats it, and the repeats meet zeros or are discar
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base import Matrix, Vector
 from formulasmooth._base.jit import inner, inner_sums, jit
 
 TILE = 512  # rows: enough to make light of starting a loop, and few enough for all columns to stay in cache

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.linalg import qr
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector
+from formulasmooth._base import Matrix, Positions, Vector
 
 DEPENDENT = np.finfo(float).eps ** 0.5  # mgcv's limit on what is left of a column, beside the longest
 

@@ -6,12 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Vector
-from formulasmooth._base.caching import cached
-from formulasmooth._base.compiling import compiling_pays
-from formulasmooth._base.errors import Error
-from formulasmooth._base.threads import blocks, run
-from formulasmooth._numerics.splines import Knots, Places
+from formulasmooth._base import Error, Matrix, Vector, blocks, cached, compiling_pays, run
+from formulasmooth._numerics import Knots, Places
 from formulasmooth._terms.bases.protocol import BLOCK_NUMBERS, Margin
 
 DEFAULT_K = 10

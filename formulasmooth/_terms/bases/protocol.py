@@ -6,8 +6,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Vector
-from formulasmooth._base.threads import blocks, each
+from formulasmooth._base import Matrix, Vector, blocks, each
 from formulasmooth._formula import DesignRows
 
 R = TypeVar("R")

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector, are_whole, require_memory
-from formulasmooth._base.errors import warn
+from formulasmooth._base import Matrix, Positions, Vector, are_whole, require_memory, warn
 from formulasmooth._terms.bases.protocol import Functions, Margin, PenalisedBasis
 
 SQUARE_COPIES = 20  # a fit holds about this many square matrices over its coefficients

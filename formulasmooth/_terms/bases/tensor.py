@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from scipy.linalg import inv
 
-from formulasmooth._base.arrays import Matrix, Vector
-from formulasmooth._numerics.qr import each_block
+from formulasmooth._base import Matrix, Vector
+from formulasmooth._numerics import each_block
 from formulasmooth._terms.bases.protocol import Functions, PenalisedBasis, evaluate
 
 DEFAULT_MARGIN_K = 5

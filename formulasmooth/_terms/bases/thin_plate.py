@@ -12,12 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Vector, require_memory
-from formulasmooth._base.errors import Error
-from formulasmooth._base.threads import blocks, run
-from formulasmooth._numerics.line import distinct
-from formulasmooth._numerics.qr import triangle_of
-from formulasmooth._numerics.splines import Knots
+from formulasmooth._base import Error, Matrix, Vector, blocks, require_memory, run
+from formulasmooth._numerics import Knots, distinct, triangle_of
 from formulasmooth._terms.bases.by_piece import spline_basis
 from formulasmooth._terms.bases.eigen import leading_eigenvectors
 from formulasmooth._terms.bases.piecewise import Piecewise, require_distinct

@@ -6,17 +6,12 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Vector
-from formulasmooth._base.choices import NullDistribution
-from formulasmooth._base.errors import Error, listing, one_of
-from formulasmooth._families.family import Family
+from formulasmooth._base import Error, NullDistribution, Vector, listing, one_of
+from formulasmooth._families import Family
 from formulasmooth._formula import Term
 from formulasmooth._report.anova_table import anova_table
-from formulasmooth._smoothing.criteria import ratio
-from formulasmooth._smoothing.submodels import Submodel
-from formulasmooth._state.aliases import aliased_columns
-from formulasmooth._state.fit import FitState
-from formulasmooth._state.method import Feature, TermTest
+from formulasmooth._smoothing import Submodel, ratio
+from formulasmooth._state import Feature, FitState, TermTest, aliased_columns
 from formulasmooth._tools.checks import require_fits, same_rows_and_response
 from formulasmooth._tools.inference import terms as _terms
 from formulasmooth._tools.inference.model_tests import model_tests, successive

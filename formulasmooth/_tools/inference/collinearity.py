@@ -8,17 +8,14 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import orth, solve_triangular
 
-from formulasmooth._base.arrays import Matrix, Vector
-from formulasmooth._base.errors import Error, listing, one_of
-from formulasmooth._numerics.qr import reduce, triangle_of
-from formulasmooth._numerics.rank import column_norms
-from formulasmooth._report.anova_table import anova_table, printed
+from formulasmooth._base import Error, Matrix, Vector, listing, one_of
+from formulasmooth._numerics import column_norms, reduce, triangle_of
+from formulasmooth._report import printed
+from formulasmooth._report.anova_table import anova_table
 from formulasmooth._results.basis import BasisFit
 from formulasmooth._results.fit import Fit
-from formulasmooth._smoothing.criteria import ratio
-from formulasmooth._state.aliases import alias_table
-from formulasmooth._state.estimates import Estimates, coefficients_of, estimates_of
-from formulasmooth._state.fit import PartColumns, parts_of
+from formulasmooth._smoothing import ratio
+from formulasmooth._state import Estimates, PartColumns, alias_table, coefficients_of, estimates_of, parts_of
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.checks import require_fits
 from formulasmooth._tools.inference.terms import by_term, columns_of

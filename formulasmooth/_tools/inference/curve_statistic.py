@@ -12,11 +12,9 @@ import numpy as np
 from scipy.linalg import eigvalsh
 from scipy.special import fdtrc
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector
-from formulasmooth._base.threads import blocks, progress, serial_blas
+from formulasmooth._base import Matrix, Positions, Vector, blocks, progress, serial_blas
+from formulasmooth._smoothing import LeastSquares, Smoother
 from formulasmooth._smoothing.bands import ranks_of
-from formulasmooth._smoothing.least_squares import LeastSquares
-from formulasmooth._smoothing.protocol import Smoother
 from formulasmooth._smoothing.thinning import thinned
 from formulasmooth._tools.inference.durbin_watson import chance_negative
 

@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.errors import Error
-from formulasmooth._formula.variables import Variable
+from formulasmooth._base import Error
+from formulasmooth._formula import Variable
 from formulasmooth._report.anova_table import anova_table
+from formulasmooth._smoothing import LeastSquares
 from formulasmooth._smoothing.criteria import residual_df
-from formulasmooth._smoothing.least_squares import LeastSquares, least_squares
-from formulasmooth._state.fit import parts_of
-from formulasmooth._state.landmarks import canonical_order
+from formulasmooth._smoothing.least_squares import least_squares
+from formulasmooth._state import canonical_order, parts_of
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.inference.curve_statistic import Model, Outcome, f_test, reproduces
 from formulasmooth._tools.inference.nesting import offset_gap

@@ -6,12 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Matrix, Vector
-from formulasmooth._base.choices import CovarianceName
-from formulasmooth._base.errors import Error, listing, proportion, warn
-from formulasmooth._numerics.rank import column_norms
-from formulasmooth._report.anova_table import printed
-from formulasmooth._state.estimates import estimates_of, wald_frame
+from formulasmooth._base import CovarianceName, Error, Matrix, Vector, listing, proportion, warn
+from formulasmooth._numerics import column_norms
+from formulasmooth._report import printed
+from formulasmooth._state import estimates_of, wald_frame
 from formulasmooth._tools.checks import labelled_values, require_fits
 
 # A function that the method suits is nearly straight over a standard error, so over this share of one the

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.linalg import null_space, svdvals
 from scipy.special import ndtr
 
-from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base import Matrix, Vector
 
 EXACT_BELOW = 100  # rows; lmtest's rule
 UPPER_LIMIT = 60  # of the integral over u, where the integrand has fallen to about exp(-60)

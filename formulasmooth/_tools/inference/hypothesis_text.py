@@ -8,8 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix
-from formulasmooth._base.errors import Error, listing
+from formulasmooth._base import Error, Matrix, listing
 
 _NUMBER = re.compile(r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
 _OPERATORS = "+-*/="

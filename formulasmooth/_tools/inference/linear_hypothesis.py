@@ -7,13 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Matrix
-from formulasmooth._base.choices import CovarianceName, NullDistribution
-from formulasmooth._base.errors import Error, listing, one_of
+from formulasmooth._base import CovarianceName, Error, Matrix, NullDistribution, listing, one_of
 from formulasmooth._report.anova_table import anova_table
 from formulasmooth._results.fit import Fit
-from formulasmooth._smoothing.covariance import wald
-from formulasmooth._state.estimates import coefficients_of, estimates_of
+from formulasmooth._smoothing import wald
+from formulasmooth._state import coefficients_of, estimates_of
 from formulasmooth._tools.checks import require_fits
 from formulasmooth._tools.inference.hypothesis_text import equations
 from formulasmooth._tools.inference.terms import aliasing_notes, dispersion, dispersion_notes, tested

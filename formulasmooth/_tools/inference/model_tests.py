@@ -8,14 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Vector
-from formulasmooth._base.choices import NullDistribution
-from formulasmooth._numerics.qr import triangle_of
+from formulasmooth._base import NullDistribution, Vector
+from formulasmooth._numerics import triangle_of
 from formulasmooth._report.anova_table import anova_table
-from formulasmooth._smoothing.submodels import Submodel
-from formulasmooth._state.estimates import estimates_of
-from formulasmooth._state.fit import FitState
-from formulasmooth._state.method import TermTest
+from formulasmooth._smoothing import Submodel
+from formulasmooth._state import FitState, TermTest, estimates_of
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.inference import nesting
 from formulasmooth._tools.inference import terms as _terms

@@ -7,24 +7,15 @@ from typing import Any, cast
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Vector
-from formulasmooth._base.errors import Error
-from formulasmooth._base.threads import fieldwise
-from formulasmooth._families.family import Family
-from formulasmooth._families.joint import JointFamily
-from formulasmooth._families.poisson import Poisson
-from formulasmooth._formula import ModelFrame
-from formulasmooth._formula.frame import frozen_frame
+from formulasmooth._base import Error, Matrix, Vector, fieldwise
+from formulasmooth._families import Family, JointFamily, Poisson
+from formulasmooth._formula import ModelFrame, frozen_frame
+from formulasmooth._numerics import QRFactor, Solution, column_norms, each_block, reduce, solve, unshift
 from formulasmooth._numerics.elimination import cross_products
-from formulasmooth._numerics.qr import QRFactor, each_block, merge, reduce
-from formulasmooth._numerics.rank import Solution, column_norms, solve, unshift
-from formulasmooth._state.aliases import aliased_columns
-from formulasmooth._state.fit import parts_of
-from formulasmooth._state.method import Feature, TermTest
-from formulasmooth._state.mixed import predictor_of
+from formulasmooth._numerics.qr import merge
+from formulasmooth._state import Feature, InMemory, TermTest, aliased_columns, parts_of, predictor_of
 from formulasmooth._state.projection import aliasing_limits, reduce_rows
 from formulasmooth._state.regression import RegressionState
-from formulasmooth._state.source import InMemory
 from formulasmooth._tools.inference import terms as _terms
 from formulasmooth._tools.refit import likelihood_conflict
 

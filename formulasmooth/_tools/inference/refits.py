@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from formulasmooth._base.arrays import Positions
-from formulasmooth._base.caching import cached
+from formulasmooth._base import Positions, cached
 from formulasmooth._formula import ModelFrame
-from formulasmooth._smoothing.submodels import Submodel, Submodels
-from formulasmooth._state.fit import FitState
+from formulasmooth._smoothing import Submodel, Submodels
+from formulasmooth._state import FitState
 from formulasmooth._tools.inference.scope import Effect, Scope, Variables, formulas_with
 from formulasmooth._tools.refit import refitted
 

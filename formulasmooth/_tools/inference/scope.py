@@ -14,14 +14,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from formulasmooth._base.arrays import Positions
-from formulasmooth._base.errors import Error, listing, warn
-from formulasmooth._formula import Design, ModelFrame, update_formula
-from formulasmooth._formula.update import PART_ARGUMENTS, as_change, part_argument, update_part
+from formulasmooth._base import Error, Positions, listing, warn
+from formulasmooth._formula import Design, ModelFrame, part_argument, update_formula
+from formulasmooth._formula.update import PART_ARGUMENTS, as_change, update_part
 from formulasmooth._results.fit import Fit
-from formulasmooth._state.call import Call
-from formulasmooth._state.fit import FitState
-from formulasmooth._state.method import TermTest
+from formulasmooth._state import Call, FitState, TermTest
 from formulasmooth._tools.checks import positions
 from formulasmooth._tools.inference.terms import columns_of, outermost
 from formulasmooth._tools.refit import weights_on_rows

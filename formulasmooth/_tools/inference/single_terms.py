@@ -9,19 +9,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Positions, Vector
-from formulasmooth._base.choices import InformationCriterion, NullDistribution
-from formulasmooth._base.errors import Error, listing, refuse_unused
-from formulasmooth._base.threads import progress
+from formulasmooth._base import Error, NullDistribution, Positions, Vector, listing, progress
+from formulasmooth._base.choices import InformationCriterion
+from formulasmooth._base.errors import refuse_unused
 from formulasmooth._formula import Design, update_formula
 from formulasmooth._formula.language.formula import Formula, parse
 from formulasmooth._report.anova_table import anova_table
 from formulasmooth._results.fit import Fit
-from formulasmooth._smoothing.criteria import ratio
-from formulasmooth._smoothing.submodels import Submodels
-from formulasmooth._state.estimates import estimates_of
-from formulasmooth._state.fit import FitState, parts_of
-from formulasmooth._state.method import TermTest
+from formulasmooth._smoothing import Submodels, ratio
+from formulasmooth._state import FitState, TermTest, estimates_of, parts_of
 from formulasmooth._tools.inference import terms as _terms
 from formulasmooth._tools.inference.curve_test import NO_TEST
 from formulasmooth._tools.inference.model_tests import approximate_tests, likelihood_ratios

@@ -6,13 +6,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc, fdtrc
 
-from formulasmooth._base.arrays import Matrix, Vector, require_memory
-from formulasmooth._base.errors import Error
-from formulasmooth._numerics.qr import each_block, reduce
-from formulasmooth._numerics.rank import solve
+from formulasmooth._base import Error, Matrix, Vector, require_memory
+from formulasmooth._numerics import each_block, reduce, solve
 from formulasmooth._report.anova_table import anova_table
 from formulasmooth._results.regression import Regression
-from formulasmooth._state.method import Feature
+from formulasmooth._state import Feature
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.inference.durbin_watson import lower_tail
 from formulasmooth._tools.inference.terms import require_least_squares

@@ -8,16 +8,14 @@ from typing import Any, Literal, NamedTuple, TypeVar
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Positions
+from formulasmooth._base import Error, Positions, one_of, progress, serial_blas
 from formulasmooth._base.choices import InformationCriterion
-from formulasmooth._base.errors import Error, one_of
-from formulasmooth._base.threads import progress, serial_blas
 from formulasmooth._formula import Design
 from formulasmooth._report.anova_table import AnovaTable, anova_table
 from formulasmooth._results.fit import Fit
-from formulasmooth._smoothing.submodels import Submodel, Submodels
-from formulasmooth._state.fit import START, FitState, Selection
-from formulasmooth._state.method import Feature, TermTest
+from formulasmooth._smoothing import Submodel, Submodels
+from formulasmooth._state import Feature, FitState, Selection, TermTest
+from formulasmooth._state.fit import START
 from formulasmooth._tools.inference import terms as _terms
 from formulasmooth._tools.inference.refits import Refits
 from formulasmooth._tools.inference.scope import Effect, Scope, ends_of, formulas_with, spelt_out, tidied

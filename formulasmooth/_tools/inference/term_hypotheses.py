@@ -9,16 +9,11 @@ from dataclasses import replace
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from formulasmooth._base.arrays import Mask, Matrix, Positions
-from formulasmooth._base.errors import Error, listing
-from formulasmooth._formula import Design, ModelFrame, Term
-from formulasmooth._formula.blocks import Part
+from formulasmooth._base import Error, Mask, Matrix, Positions, listing
+from formulasmooth._formula import Design, ModelFrame, Part, Term
 from formulasmooth._formula.contrasts import Coding
-from formulasmooth._numerics.qr import reduce, triangle_of
-from formulasmooth._numerics.rank import solve, unshift
-from formulasmooth._state.estimates import Estimates
-from formulasmooth._state.fit import FitState, PartColumns
-from formulasmooth._state.method import TermTest
+from formulasmooth._numerics import reduce, solve, triangle_of, unshift
+from formulasmooth._state import Estimates, FitState, PartColumns, TermTest
 from formulasmooth._tools.inference.terms import columns_of, containing
 
 CENTRED = 1e-12  # contrasts whose mean is this small a share of their size sum to zero but for rounding

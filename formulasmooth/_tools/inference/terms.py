@@ -9,18 +9,14 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc, fdtrc
 
-from formulasmooth._base.arrays import Positions, Vector
-from formulasmooth._base.choices import NullDistribution
-from formulasmooth._base.errors import Error, is_number, one_of, warn
-from formulasmooth._families.family import Family
+from formulasmooth._base import Error, NullDistribution, Positions, Vector, one_of, warn
+from formulasmooth._base.errors import is_number
+from formulasmooth._families import Family
 from formulasmooth._formula import Term
-from formulasmooth._numerics.rank import Solution
-from formulasmooth._report.numbers import number
-from formulasmooth._smoothing.least_squares import LeastSquares
-from formulasmooth._smoothing.submodels import Submodel
-from formulasmooth._state.estimates import coefficients_of
-from formulasmooth._state.fit import FitState
-from formulasmooth._state.method import Feature
+from formulasmooth._numerics import Solution
+from formulasmooth._report import number
+from formulasmooth._smoothing import LeastSquares, Submodel
+from formulasmooth._state import Feature, FitState, coefficients_of
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.checks import require_fits
 

@@ -5,14 +5,10 @@ import math
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Matrix
-from formulasmooth._base.choices import NullDistribution
-from formulasmooth._base.errors import Error
+from formulasmooth._base import Error, Matrix, NullDistribution
 from formulasmooth._report.anova_table import anova_table
-from formulasmooth._smoothing.covariance import wald
-from formulasmooth._state.estimates import Estimates, estimates_of
-from formulasmooth._state.fit import FitState, parts_of
-from formulasmooth._state.method import TermTest
+from formulasmooth._smoothing import wald
+from formulasmooth._state import Estimates, FitState, TermTest, estimates_of, parts_of
 from formulasmooth._tools.inference import terms as _terms
 from formulasmooth._tools.inference.term_hypotheses import TermHypotheses, depends_on_contrasts, origin_notes
 

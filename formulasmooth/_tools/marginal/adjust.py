@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
-from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base import Matrix, Vector
 from formulasmooth._numerics.multivariate_t import largest_t
 from formulasmooth._numerics.studentised import largest_pair
 

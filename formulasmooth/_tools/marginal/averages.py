@@ -9,13 +9,12 @@ from typing import Any, TypeAlias, cast
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector
-from formulasmooth._base.caching import cached
-from formulasmooth._base.threads import each
-from formulasmooth._families.family import Family
+from formulasmooth._base import Matrix, Positions, Vector, cached, each
+from formulasmooth._families import Family
 from formulasmooth._formula import DesignRows
 from formulasmooth._numerics.local_steps import STEP
-from formulasmooth._state.marginal.sums import LinearForm, OnPredictors
+from formulasmooth._state import LinearForm
+from formulasmooth._state.marginal.sums import OnPredictors
 from formulasmooth._state.quantities import slope_terms
 from formulasmooth._tools.marginal.differences import VariableRates
 

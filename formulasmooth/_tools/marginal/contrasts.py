@@ -7,19 +7,28 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector, require_memory
-from formulasmooth._base.choices import CovarianceName
-from formulasmooth._base.errors import Error, is_number, listing, one_of, proportion
-from formulasmooth._base.threads import blocks, progress
-from formulasmooth._formula.labels import label
-from formulasmooth._report.anova_table import EstimateTable
-from formulasmooth._report.numbers import counted
+from formulasmooth._base import (
+    CovarianceName,
+    Error,
+    Matrix,
+    Positions,
+    Vector,
+    blocks,
+    listing,
+    one_of,
+    progress,
+    proportion,
+    require_memory,
+)
+from formulasmooth._base.errors import is_number
+from formulasmooth._formula import label
+from formulasmooth._report import EstimateTable, counted
 from formulasmooth._results.fit import Fit
-from formulasmooth._state.estimates import has_errors
+from formulasmooth._state import LinearForm, has_errors, linear_form
 from formulasmooth._state.marginal.grid import Grid, warn_if_unknown, within
 from formulasmooth._state.marginal.scale import mean_scale, read_part
 from formulasmooth._state.marginal.settings import MOST_LISTED
-from formulasmooth._state.marginal.sums import Estimated, LinearForm, linear_form
+from formulasmooth._state.marginal.sums import Estimated
 from formulasmooth._tools.marginal.adjust import NAMES, NO_LIMITS_OF_THEIR_OWN, adjusted, family_size
 from formulasmooth._tools.marginal.means import cautions, grid_of, method_lines
 

@@ -7,13 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Mask, Matrix, Vector
-from formulasmooth._base.errors import Error, held_warnings, listing
-from formulasmooth._formula import DesignRows, Table
-from formulasmooth._formula.evaluate import Evaluator
-from formulasmooth._formula.language.syntax import Node
+from formulasmooth._base import Error, Mask, Matrix, Vector, held_warnings, listing
+from formulasmooth._formula import DesignRows, Evaluator, Node, Table, Times, numbers, vector
 from formulasmooth._formula.rates import Rates
-from formulasmooth._formula.values import Times, numbers, vector
 from formulasmooth._numerics.local_steps import checked_sides, steps_for_any_function
 from formulasmooth._state.marginal.settings import Settings
 

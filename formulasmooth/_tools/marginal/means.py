@@ -5,17 +5,13 @@ from typing import Any, Literal
 
 import pandas as pd
 
-from formulasmooth._base.choices import CovarianceName
-from formulasmooth._base.errors import Error, listing, proportion, warn
-from formulasmooth._report.anova_table import EstimateTable
+from formulasmooth._base import CovarianceName, Error, listing, proportion, warn
+from formulasmooth._report import EstimateTable
 from formulasmooth._results.fit import Fit
-from formulasmooth._state.estimates import has_errors
-from formulasmooth._state.fit import FitState
+from formulasmooth._state import Feature, FitState, LinearForm, has_errors, linear_form
 from formulasmooth._state.marginal.grid import Grid, cell_means
 from formulasmooth._state.marginal.scale import mean_scale
 from formulasmooth._state.marginal.settings import MOST_LISTED, Settings
-from formulasmooth._state.marginal.sums import LinearForm, linear_form
-from formulasmooth._state.method import Feature
 from formulasmooth._tools.checks import require_response
 
 SEPARATED = (

@@ -8,16 +8,14 @@ from typing import Any, Literal, NamedTuple, cast
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Matrix, example_rows, require_memory
-from formulasmooth._base.choices import CovarianceName
-from formulasmooth._base.errors import Error, listing, proportion
-from formulasmooth._report.anova_table import EstimateTable
+from formulasmooth._base import CovarianceName, Error, Matrix, listing, proportion, require_memory
+from formulasmooth._base.arrays import example_rows
+from formulasmooth._report import EstimateTable
 from formulasmooth._results.fit import Fit
-from formulasmooth._state.estimates import wald_frame
+from formulasmooth._state import LinearForm, linear_form, wald_frame
 from formulasmooth._state.marginal.grid import COPIES, side_by_side, warn_if_unknown, within
 from formulasmooth._state.marginal.scale import mean_scale, read_part
 from formulasmooth._state.marginal.settings import MOST_LISTED, Settings, crossed
-from formulasmooth._state.marginal.sums import LinearForm, linear_form
 from formulasmooth._tools.checks import require_response
 from formulasmooth._tools.marginal.averages import Averages, FunctionAverages
 from formulasmooth._tools.marginal.differences import Scenario

@@ -7,12 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector
-from formulasmooth._base.threads import progress
+from formulasmooth._base import Mask, Matrix, Positions, Vector, progress
 from formulasmooth._formula import DesignRows
 from formulasmooth._numerics.local_steps import checked_sides, first_steps
+from formulasmooth._smoothing import Smoother
 from formulasmooth._smoothing.by_level import members
-from formulasmooth._smoothing.protocol import Smoother
 from formulasmooth._state.marginal.sums import OnResponses, seen_points
 from formulasmooth._tools.marginal.averages import Averages
 from formulasmooth._tools.marginal.differences import VariableRates

@@ -8,17 +8,26 @@ from typing import Any, Literal, cast
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Mask, Matrix, Vector, require_memory
-from formulasmooth._base.errors import Error, held_warnings, listing, proportion, warn, whole
+from formulasmooth._base import (
+    Error,
+    Mask,
+    Matrix,
+    Vector,
+    blocks,
+    held_warnings,
+    listing,
+    progress,
+    proportion,
+    require_memory,
+    warn,
+)
+from formulasmooth._base.errors import whole
 from formulasmooth._base.public import public
-from formulasmooth._base.threads import blocks, progress
-from formulasmooth._numerics.qr import reduce
-from formulasmooth._numerics.rank import solve, unshift
-from formulasmooth._report.anova_table import printed
-from formulasmooth._smoothing.least_squares import LeastSquares
+from formulasmooth._numerics import reduce, solve, unshift
+from formulasmooth._report import printed
+from formulasmooth._smoothing import LeastSquares
+from formulasmooth._state import FitState, coefficients_of, parts_of
 from formulasmooth._state.aliases import relations
-from formulasmooth._state.estimates import coefficients_of
-from formulasmooth._state.fit import FitState, parts_of
 from formulasmooth._state.projection import aliasing_limits
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.checks import labelled_values, require_fits

@@ -8,19 +8,16 @@ from typing import Any, ClassVar, cast
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector
-from formulasmooth._base.caching import cached
-from formulasmooth._base.errors import Error, is_number, one_of
-from formulasmooth._formula import Table
+from formulasmooth._base import Error, Matrix, Positions, Vector, cached, one_of
+from formulasmooth._base.errors import is_number
+from formulasmooth._formula import Table, label
 from formulasmooth._formula.frame import LEARNT
-from formulasmooth._formula.labels import label
 from formulasmooth._formula.update import PART_ARGUMENTS
 from formulasmooth._smoothing.classes import listed_out, observation_weights
 from formulasmooth._smoothing.influence import rstandard
+from formulasmooth._state import Feature, FitState
 from formulasmooth._state.additive import AdditivePredictor
 from formulasmooth._state.classifier import ClassifierState
-from formulasmooth._state.fit import FitState
-from formulasmooth._state.method import Feature
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.simulation import draw_responses
 from formulasmooth._tools.checks import positions

@@ -13,9 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector
-from formulasmooth._base.threads import blocks
-from formulasmooth._numerics.rank import column_norms
+from formulasmooth._base import Mask, Matrix, Positions, Vector, blocks
+from formulasmooth._numerics import column_norms
 
 BATCH_NUMBERS = 2**18  # in the nodes that are handled together: 2 MB, which stays in the cache
 PROBED_NODES = 64  # at each depth, for the estimate of the work

@@ -7,11 +7,10 @@ from itertools import combinations
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from formulasmooth._base.arrays import Positions
-from formulasmooth._base.errors import Error
-from formulasmooth._base.threads import exhaust, progress
-from formulasmooth._numerics.qr import triangle_of
-from formulasmooth._smoothing.submodels import LinearSubmodels, Submodel
+from formulasmooth._base import Error, Positions, progress
+from formulasmooth._base.threads import exhaust
+from formulasmooth._numerics import triangle_of
+from formulasmooth._smoothing import LinearSubmodels, Submodel
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.inference.scope import Effect, Scope
 from formulasmooth._tools.subsets.bound import GAIN, SubsetTree

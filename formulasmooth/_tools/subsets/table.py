@@ -7,13 +7,13 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.errors import Error, is_number, one_of, whole
+from formulasmooth._base import Error, one_of, serial_blas
+from formulasmooth._base.errors import is_number, whole
 from formulasmooth._base.public import public
-from formulasmooth._base.threads import serial_blas
 from formulasmooth._formula import Design
 from formulasmooth._models.linear.result import LinearFit
 from formulasmooth._report.anova_table import AnovaTable
-from formulasmooth._state.fit import Selection
+from formulasmooth._state import Selection
 from formulasmooth._tools.inference.scope import spelt_out
 from formulasmooth._tools.inference.step import with_terms
 from formulasmooth._tools.inference.terms import require_least_squares, warn_if_perfect

@@ -6,14 +6,12 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Vector
-from formulasmooth._base.errors import Error, is_number, listing, warn
-from formulasmooth._base.threads import progress
+from formulasmooth._base import Error, Vector, listing, progress, warn
+from formulasmooth._base.errors import is_number
 from formulasmooth._formula import DesignRows, Table
-from formulasmooth._report.anova_table import printed
-from formulasmooth._state.method import Feature
+from formulasmooth._report import printed
+from formulasmooth._state import Feature, in_place
 from formulasmooth._state.regression import RegressionState
-from formulasmooth._state.source import in_place
 from formulasmooth._tools.checks import positions, require_fits
 from formulasmooth._tools.refit import refitted
 

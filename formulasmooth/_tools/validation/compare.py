@@ -5,11 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Vector
-from formulasmooth._base.errors import Error, warn
+from formulasmooth._base import Error, Vector, warn
 from formulasmooth._formula import Table
-from formulasmooth._report.anova_table import printed
-from formulasmooth._state.method import Loss
+from formulasmooth._report import printed
+from formulasmooth._state import Loss
 from formulasmooth._tools.checks import require_fits, same_rows_and_response
 from formulasmooth._tools.refit import likelihood_conflict, on_one_footing
 from formulasmooth._tools.validation.held_out import losses

@@ -8,14 +8,13 @@ from typing import Any, Literal, cast, overload
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Mask, Matrix, Positions
-from formulasmooth._base.errors import Error, listing, one_of, refuse_unused, warn, whole
-from formulasmooth._base.threads import progress
-from formulasmooth._formula import Table
-from formulasmooth._formula.groups import Grouping
+from formulasmooth._base import Error, Mask, Matrix, Positions, listing, one_of, progress, warn
+from formulasmooth._base.errors import refuse_unused, whole
+from formulasmooth._formula import Grouping, Table
 from formulasmooth._formula.variables import combination_keys
 from formulasmooth._smoothing.classes import listed_out
-from formulasmooth._state.fit import START, FitState, Selection
+from formulasmooth._state import FitState, Selection
+from formulasmooth._state.fit import START
 from formulasmooth._tools.checks import positions, require_response
 from formulasmooth._tools.inference.scope import changed, frame_like
 from formulasmooth._tools.refit import prior_among, refitted

@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from formulasmooth._base.arrays import Mask
-from formulasmooth._formula import ModelFrame
+from formulasmooth._base import Mask
+from formulasmooth._formula import ModelFrame, part_argument
 from formulasmooth._formula.language.formula import SmoothCall
-from formulasmooth._formula.update import part_argument
-from formulasmooth._state.call import Call
+from formulasmooth._state import Call
 from formulasmooth._tools.inference.scope import Effect, by_part, formula_with
 
 

@@ -8,16 +8,13 @@ import numpy as np
 import pandas as pd
 from scipy.special import gammaln, xlogy
 
-from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector, are_whole
-from formulasmooth._base.errors import Error, one_of
+from formulasmooth._base import Error, Mask, Matrix, Positions, Vector, are_whole, one_of
 from formulasmooth._formula import DesignRows, Table
 from formulasmooth._smoothing.classes import harden
+from formulasmooth._state import Feature, FitState, Loss, in_place
 from formulasmooth._state.classifier import ClassifierState
-from formulasmooth._state.fit import FitState
-from formulasmooth._state.method import Feature, Loss
 from formulasmooth._state.random_columns import with_new_levels
 from formulasmooth._state.regression import RegressionState
-from formulasmooth._state.source import in_place
 
 
 @dataclass

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from formulasmooth._base.arrays import Positions, Vector
+from formulasmooth._base import Positions, Vector
 from formulasmooth._base.jit import inner, jit, plain
 from formulasmooth._models.local.window import Window
 from formulasmooth._numerics.kernels import TIE

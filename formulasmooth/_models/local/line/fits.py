@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector
+from formulasmooth._base import Matrix, Positions, Vector
 from formulasmooth._base.jit import inner, jit, plain
 from formulasmooth._models.local.line import loops
 from formulasmooth._models.local.line.bounds import Bounds

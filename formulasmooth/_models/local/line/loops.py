@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base import Matrix, Vector
 from formulasmooth._base.jit import inner, inner_sums
 from formulasmooth._numerics.kernels import GAUSSIAN_REACH
 from formulasmooth._numerics.polynomials import EPSILON

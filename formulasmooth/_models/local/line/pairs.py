@@ -8,11 +8,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Vector
-from formulasmooth._base.threads import blocks
+from formulasmooth._base import Matrix, Vector, blocks
 from formulasmooth._models.local.shared_basis import solve_each
 from formulasmooth._models.local.window import LARGEST_RATIO, REACH_MARGIN, Window
-from formulasmooth._numerics.line import kth_distance
+from formulasmooth._numerics import kth_distance
 from formulasmooth._numerics.polynomials import local_rows
 
 # The rows of ``channels`` are sums at each distinct x: of w, of w**2 row_variance, then of w y per response.

@@ -5,14 +5,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from formulasmooth._base.arrays import Mask, Matrix, Vector
-from formulasmooth._base.threads import blocks, cores, each, exhaust, progress
+from formulasmooth._base import Mask, Matrix, Vector, blocks, each, progress
+from formulasmooth._base.threads import cores, exhaust
 from formulasmooth._models.local.line import pairs
 from formulasmooth._models.local.line.pairs import HAT, RESPONSES, VAR_WEIGHT, VARIANCE, WEIGHT
 from formulasmooth._models.local.window import Window
-from formulasmooth._numerics.line import Line, unordered
-from formulasmooth._smoothing.protocol import Sweep, one_minus
-from formulasmooth._smoothing.tunable import Score, total_score
+from formulasmooth._numerics import Line, unordered
+from formulasmooth._smoothing import Score, Sweep, one_minus, total_score
 
 R = TypeVar("R")
 

@@ -11,9 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base import Matrix, Vector, blocks, run
 from formulasmooth._base.jit import inner, inner_sums, jit, plain
-from formulasmooth._base.threads import blocks, run
 
 LEAF = 64  # A leaf has this many points, which is several times the number of its stand-ins.
 BRANCH = 1024  # One thread builds the subtree over this many leaves at a time.

@@ -6,11 +6,11 @@ from formulasmooth._base.choices import CovarianceName, IntervalName, KernelName
 from formulasmooth._base.compiling import compiling_pays
 from formulasmooth._base.errors import Error, held_warnings, listing, one_of, positive, proportion, warn
 from formulasmooth._base.remedies import Undefined, require_known
-from formulasmooth._base.threads import Merge, blocks, each, fieldwise, progress, run, serial_blas
+from formulasmooth._base.threads import Merge, R, T, blocks, each, fieldwise, progress, run, serial_blas
 
 __all__ = [
     "CovarianceName", "Deferred", "Error", "IntervalName", "KernelName", "Mask", "Matrix", "Merge",
-    "NullDistribution", "Points", "Positions", "TuningRule", "Undefined", "Vector", "are_whole", "blocks",
-    "cached", "compiling_pays", "dot", "each", "fieldwise", "held_warnings", "listing", "one_of", "positive",
-    "progress", "proportion", "require_known", "require_memory", "run", "serial_blas", "warn",
+    "NullDistribution", "Points", "Positions", "R", "T", "TuningRule", "Undefined", "Vector", "are_whole",
+    "blocks", "cached", "compiling_pays", "dot", "each", "fieldwise", "held_warnings", "listing", "one_of",
+    "positive", "progress", "proportion", "require_known", "require_memory", "run", "serial_blas", "warn",
 ]  # fmt: skip

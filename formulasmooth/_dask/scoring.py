@@ -6,11 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
-from typing import Any, Self, TypeVar, cast
+from typing import Any, Self, cast
 
 import numpy as np
 
-from formulasmooth._base import Error, Mask, Matrix, Merge, Points, Positions, Vector, dot, fieldwise
+from formulasmooth._base import Error, Mask, Matrix, Merge, Points, Positions, R, Vector, dot, fieldwise
 from formulasmooth._dask.partitions import refuse_to_collect
 from formulasmooth._dask.source import Partitioned
 from formulasmooth._engine.irls import WILD_DEVIANCE, NotConverged, maximise_from
@@ -27,8 +27,6 @@ from formulasmooth._numerics import QRFactor
 from formulasmooth._numerics.qr import merge
 from formulasmooth._state import InMemory
 from formulasmooth._state.generalised import problem_of
-
-R = TypeVar("R")
 
 # In the log dispersion. The term that a quadratic leaves out is then about 1e-14 for each row, which is
 # the size of the rounding error in the function itself.

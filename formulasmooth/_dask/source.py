@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 
-from formulasmooth._base import Merge, Points, Vector, fieldwise
+from formulasmooth._base import Merge, Points, R, Vector, fieldwise
 from formulasmooth._base.errors import is_number
 from formulasmooth._dask.design import learn_design
 from formulasmooth._dask.few_rows import joined, sample_of, sample_share, witnesses_of
@@ -20,8 +20,6 @@ from formulasmooth._formula.observe import Gaps
 from formulasmooth._numerics import QRFactor, column_norms, reduce
 from formulasmooth._numerics.qr import merge
 from formulasmooth._state import Call, InMemory, RowAccount, SummarisedSource, Totals
-
-R = TypeVar("R")
 
 
 def call_on_partitions(

@@ -46,9 +46,7 @@ def at_guess(family: Family, rows: HeldRows) -> RowPass:
 
 def no_start(family: Family) -> NotConverged:
     """The error if the iterations cannot begin."""
-    return NotConverged(
-        f"The {family.link.name} link gives this response no starting values. Try another link."
-    )
+    return NotConverged(f"The {family.link.name} link gives this response no starting values. Try another.")
 
 
 def no_maximum(family: Family, penalised: bool = False) -> NotConverged:

@@ -9,18 +9,16 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations_with_replacement
-from typing import Any, NamedTuple, Protocol, TypeVar, cast
+from typing import Any, NamedTuple, Protocol, cast
 
 import numpy as np
 
-from formulasmooth._base import Matrix, Positions, Vector, blocks, cached, each, fieldwise
+from formulasmooth._base import Matrix, Positions, R, Vector, blocks, cached, each, fieldwise
 from formulasmooth._engine.rows import LARGEST_SUM
 from formulasmooth._families import Density
 from formulasmooth._families.density import RowFamily
 from formulasmooth._numerics import BlockColumns, CrossProducts, Elimination
 from formulasmooth._numerics.nested import penalised_products
-
-R = TypeVar("R")
 
 BLOCK_ROWS = 16384  # a family's temporary arrays then stay in the processor's cache
 WHOLE_ROWS = 4 * BLOCK_ROWS  # with no more, blocks save less than it costs to gather their values

@@ -4,17 +4,15 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from formulasmooth._base import Matrix, Points, Positions, Vector, blocks, cached, dot, each
+from formulasmooth._base import Matrix, Points, Positions, R, Vector, blocks, cached, dot, each
 from formulasmooth._families import Family
 from formulasmooth._numerics import QRFactor, reduce
 from formulasmooth._numerics.qr import BLOCK_ROWS, WIDE, occupied
 from formulasmooth._smoothing import weighted_gram
-
-R = TypeVar("R")
 
 HELD_NUMBERS = 2**25  # a model matrix of up to 256 MB is kept, and a larger one is rebuilt for each pass
 LARGEST_SUM = 1e250  # a larger sum comes from a step that is too long, and could overflow when added up

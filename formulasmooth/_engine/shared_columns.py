@@ -2,16 +2,14 @@
 
 from collections.abc import Callable
 from functools import cache, reduce
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-from formulasmooth._base import Matrix, blocks, each
+from formulasmooth._base import Matrix, R, blocks, each
 from formulasmooth._engine.leverage import FEW_PREDICTORS
 from formulasmooth._engine.objective import BLOCK_ROWS, ResponseRows
 from formulasmooth._numerics import Elimination
-
-R = TypeVar("R")
 
 BLOCK_NUMBERS = 2**17  # a block of 1 MB stays in the processor's cache
 LEAST_BLOCK_ROWS = 256  # matrix products on fewer rows are inefficient

@@ -120,9 +120,7 @@ def _own_coding(labels: tuple[str, ...], own: OwnContrasts) -> Coding:
     given_columns = np.column_stack([np.ones(size), matrix[:, :count]])
     width, sizes = given_columns.shape[1], np.abs(given_columns).max(axis=0)
     if not sizes.all() or np.linalg.matrix_rank(given_columns / sizes) < width:
-        raise Error(
-            "A column of the contrast matrix is a constant plus a combination of the others. Drop it."
-        )
+        raise Error("A column of the contrast matrix is a constant plus a combination of others. Drop it.")
     rest = np.linalg.qr(given_columns, mode="complete")[0][:, width : count + 1]
     suffixes = tuple(name or number for name, number in zip_longest(own.names[:count], numbered(count)))
     if len(set(suffixes)) < count:

@@ -178,9 +178,7 @@ class Evaluator:
 
     def _unknown_function(self, name: str) -> str:
         if name == "Error":
-            return (
-                "Error() names a stratum for R's aov. Fit that model with fs.lmer, as in y ~ x + (1 | block)."
-            )
+            return "Error() names a stratum for R's aov. Fit that by fs.lmer, as in y ~ x + (1 | block)."
         if advice := SURVIVAL_TERMS.get(name.partition(".")[0]):
             return f"{name}() is a term of R's survival models. {advice}"
         if name in SMOOTHS:

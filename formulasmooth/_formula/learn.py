@@ -129,13 +129,9 @@ def learn(
 def _part_terms(name: str, own: Design) -> tuple[tuple[TermBlock, ...], tuple[Smooth, ...]]:
     """The ordinary terms and the smooths of one of a family's other linear predictors."""
     if own.random_smooths:
-        raise Error(
-            f"Random terms go only in the mean's formula, not in the {name} part. Use a factor there."
-        )
+        raise Error(f"Random terms go only in the mean's formula, not the {name} part. Use a factor there.")
     if not (own.column_names or own.smooths or own.offsets):
-        raise Error(
-            f'The formula of the {name} part has no terms. Write "~ 1" for a constant, or leave it out.'
-        )
+        raise Error(f'The {name} part has no terms. Write "~ 1" for a constant, or leave it out.')
     return own.blocks, tuple(each._replace(name=f"{name}~{each.name}", part=name) for each in own.smooths)
 
 

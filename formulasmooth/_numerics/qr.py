@@ -7,15 +7,13 @@ orthogonal are reduced by their cross-products instead, which is as accurate the
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from scipy.linalg.lapack import dgeqrf, dgeqrt, dpotrf, dtrtri, dtrtrs
 
-from formulasmooth._base import Matrix, Points, Positions, Vector, blocks, each, progress, serial_blas
+from formulasmooth._base import Matrix, Points, Positions, R, Vector, blocks, each, progress, serial_blas
 from formulasmooth._base.threads import exhaust
-
-R = TypeVar("R")
 
 BLOCK_ROWS = 2048  # the fewest in a block. A narrow one gets more, up to about 2 MB of cache
 THREADED_SIZE = 8192  # OpenBLAS leaves smaller matrices to one thread

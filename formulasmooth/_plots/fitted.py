@@ -64,9 +64,7 @@ def plot_fit(
     if len(names) > 1:
         own_band = robust or level != 0.95 or interval not in (None, "confidence")
         if color is not None or label is not None or own_band:
-            raise Error(
-                "A surface has no band, colour or label of its own. For a curve, name one column with x=."
-            )
+            raise Error("A surface has no band, colour or label of its own. For a curve, give x= one column.")
         return _surfaces(ax, columns, response, names, points)
 
     scale, fits, across, groups, notes = fitted_curves(columns, names, partial(response.at, band=band), by)

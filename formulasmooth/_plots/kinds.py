@@ -65,7 +65,5 @@ def plot(state: FitState, kind: Any, ax: Any, options: Mapping[str, Any]) -> Any
     takes = list(inspect.signature(known[kind]).parameters)[1:]
     require_known(f"plot({kind!r})", options, takes, "option")
     if (colour := options.get("color")) is not None and not is_color_like(colour):
-        raise Error(
-            f'color={colour!r} is not a colour. Use a name such as "black", or a code such as "#0072B2".'
-        )
+        raise Error(f'color={colour!r} is not a colour. Use a name or a code, such as "black" or "#0072B2".')
     return known[kind](state, ax, **options)

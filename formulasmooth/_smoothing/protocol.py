@@ -2,13 +2,12 @@
 
 from abc import ABC, abstractmethod
 from copy import copy
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from formulasmooth._base import Error, Matrix, Points, Positions, Vector, blocks, each, run
+from formulasmooth._base import Error, Matrix, Points, Positions, T, Vector, blocks, each, run
 
-T = TypeVar("T")
 Where: TypeAlias = Points | None  # the points at which to evaluate a smoother; None stands for its own rows
 
 BLOCK_NUMBERS = 2**17  # entries of S that one thread holds at a time

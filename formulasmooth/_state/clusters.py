@@ -119,9 +119,7 @@ def _ways(state: FitState, cluster: Any) -> list[Any]:
     if not isinstance(cluster, list | tuple):
         return [cluster]
     if not cluster:
-        raise Error(
-            'cluster is an empty list. Name its columns, as in cluster=["firm", "year"], or leave it out.'
-        )
+        raise Error('cluster is an empty list. Name its columns, as in ["firm", "year"], or leave it out.')
     rows = (state.n, len(state.call.table)) if state.source.in_memory else ()
     one_per_row = len(cluster) in rows and not all(_names_a_way(each, state) for each in cluster)
     if len(cluster) > MOST_WAYS or one_per_row:

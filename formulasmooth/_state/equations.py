@@ -79,10 +79,7 @@ class SmootherEquations(Equations):
         self.basis, self.random = state.workings.basis, state.workings.random
         self.own_root = self.basis.root if root is None else root
         if state.df_residual == 0 or (len(state.linear.coefficients.names) and not self.own_root.size):
-            raise Error(
-                "A robust covariance needs finite coefficients and residual degrees of freedom to estimate "
-                "it."
-            )
+            raise Error("A robust covariance needs finite coefficients and residual degrees of freedom.")
         self.offset = self.basis.factor.shift - state.linear.shift
         super().__init__(state, unshift(self.own_root, self.offset))
         self.edf = self.basis.trace()

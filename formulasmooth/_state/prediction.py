@@ -222,9 +222,7 @@ def require_random_effects(state: FitState, random: Any, new_levels: Any) -> Non
     one_of("random", random, (True, False))
     one_of("new_levels", new_levels, (False, True))
     if (new_levels or not random) and not state.design.has_random_effects:
-        raise Error(
-            f"random= and new_levels= concern random effects, and {state.call} has none. Leave them out."
-        )
+        raise Error(f"random= and new_levels= concern random effects, and {state.call} has none. Omit them.")
 
 
 def with_limits(fit: Vector, variance: Vector, half: Vector) -> dict[str, Vector]:

@@ -4,21 +4,19 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sized
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.linalg.blas import dnrm2
 
-from formulasmooth._base import Error, Matrix, Points, Positions, Vector, cached, dot, listing
+from formulasmooth._base import Error, Matrix, Points, Positions, R, Vector, cached, dot, listing
 from formulasmooth._formula import Design, DesignRows, ModelFrame, Table, require_squares
 from formulasmooth._formula.columns import with_one_spelling
 from formulasmooth._formula.untidy import refuse_lookalike_groups
 from formulasmooth._formula.weights import aligned
 from formulasmooth._report.summary import quartiles
 from formulasmooth._state.call import Call
-
-R = TypeVar("R")
 
 
 class RowAccount(NamedTuple):

@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import wraps
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base import Deferred, Vector, cached, dot, fieldwise
+from formulasmooth._base import Deferred, T, Vector, cached, dot, fieldwise
 from formulasmooth._families import Family
 from formulasmooth._numerics import each_block
 from formulasmooth._report.leverage import Leverage, leverage, merge_leverage
@@ -18,8 +18,6 @@ from formulasmooth._smoothing import criteria
 from formulasmooth._state.likelihood import FittedRows
 from formulasmooth._state.source import InMemory, RowSource
 from formulasmooth._state.workings import Workings
-
-T = TypeVar("T")
 
 PERFECT = 1e-15  # residuals this small beside the fitted values are rounding error
 

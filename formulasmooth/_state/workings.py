@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any, Protocol, cast
 
 import numpy as np
 
-from formulasmooth._base import Mask, Matrix, Positions, Vector, cached
+from formulasmooth._base import Mask, Matrix, Positions, R, Vector, cached
 from formulasmooth._families import Family
 from formulasmooth._formula import DesignRows, ModelFrame
 from formulasmooth._smoothing import BasisSmoother, Smoother, Submodels
@@ -15,8 +15,6 @@ from formulasmooth._state.method import Method
 from formulasmooth._state.normal import NormalErrors
 from formulasmooth._state.projection import aliasing_limits
 from formulasmooth._state.source import InMemory, RowSource
-
-R = TypeVar("R")
 
 
 class EffectsOnRows(Protocol):

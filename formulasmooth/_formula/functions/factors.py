@@ -128,9 +128,7 @@ def interaction(x: Any, *others: Any, sep: Any = ".", drop: Any = True) -> Trans
     """R: ``interaction``. Unused combinations are always dropped."""
     levels = [_unambiguous_levels(column(part)) for part in (x, *others)]
     if (size := math.prod(map(len, levels))) > _MAX_COMBINATIONS:
-        raise Error(
-            f"These factors have {size:,} combinations, and a model may have {MAX_COLUMNS:,} columns."
-        )
+        raise Error(f"These factors have {size:,} combinations; a model may have {MAX_COLUMNS:,} columns.")
     flag("drop", drop)
     if not isinstance(sep, str):
         raise Error(f"sep must be text, not {describe(sep)}.")

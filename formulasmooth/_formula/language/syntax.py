@@ -131,9 +131,7 @@ class _Parser:
         if token.kind == "end":
             return self.fault("The formula ends where a name or a number should follow.", token)
         if token.kind != "operator" or token.text == "(":
-            message = (
-                "An operator such as + is missing here, or a column's name needs `back-ticks` around it."
-            )
+            message = "An operator such as + is missing here, or a column's name needs `back-ticks`."
             return fault(message, self.formula, self.tokens[self.at - 1].start, token.end)
         advice = {
             "~": "A formula has only one ~.",

@@ -63,9 +63,7 @@ def _stray(character: str) -> str:
         return "A formula takes its columns from data, so write x in place of frame$x."
     if character in "‘’“”−–—∼˜ˆ×∗":
         return f"{character!r} is a typeset character. Retype it as its plain equivalent: - * ^ ~ or a quote."
-    return (
-        f"{character!r} has no meaning in a formula. If it is part of a name, put the name in `back-ticks`."
-    )
+    return f"{character!r} has no meaning in a formula. If it is part of a name, put that in `back-ticks`."
 
 
 def unquote(text: str) -> str:

@@ -250,9 +250,7 @@ def _require_order(frame: ModelFrame, labels: Labels, table: Table) -> None:
     """Text is sorted by the alphabet, which is seldom the order that is meant."""
     name, classes = str(frame.design.response), labels.classes
     if not frame.design.intercept:
-        raise Error(
-            'The cut-points of method="ordinal" are its intercepts. Keep the intercept in the formula.'
-        )
+        raise Error('The cut-points of method="ordinal" are its intercepts. Keep the intercept.')
     is_text = not isinstance(classes.dtype, pd.CategoricalDtype) and isinstance(classes.iloc[0], str)
     if is_text and len(classes) > 2 and name.strip("`") in table:
         raise Error(

@@ -62,9 +62,7 @@ class ClassifierFit(Fit):
     k, bandwidth, span = SmoothFit.k, SmoothFit.bandwidth, SmoothFit.span
 
     def _undefined(self, member: str, owners: str) -> Undefined:
-        return Undefined(
-            f"A classifier with method={self.method!r} has no {member}. That belongs to {owners}."
-        )
+        return Undefined(f"A classifier with method={self.method!r} has no {member}. It is for {owners}.")
 
     def _harden(self, scores: Matrix, threshold: float | None) -> Positions:
         if threshold is not None and len(self._state.labels.classes) > 2:
@@ -274,9 +272,7 @@ class ClassifierFit(Fit):
         The criteria are Brier scores of the raw scores, and not error rates.
         """
         if not ((tuning := self._state.tuning) and tuning.tuned.search):
-            raise Undefined(
-                "This classifier made no search. knn, locpoly and loess do, given 'auto' or edf=."
-            )
+            raise Undefined("This classifier made no search. knn, locpoly and loess do with 'auto' or edf=.")
         return tuning.table(tuning.tuned.search)
 
     @property

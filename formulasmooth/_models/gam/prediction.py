@@ -81,9 +81,7 @@ def _increased(rows: DesignRows, name: str) -> DesignRows:
     sources = {source for own in rows.design.variables if own.name == name for source in own.sources}
     for other in (own for term in rows.design.random for own in term.variables):
         if other.name != name and sources & set(other.sources) and not rows.population:
-            raise Error(
-                f"{name} cannot change while the random slope {other.name} stays fixed. Use random=False."
-            )
+            raise Error(f"{name} cannot vary while the random slope {other.name} is fixed. Use random=False.")
     values, grouped = (
         {key: at + 1 if key == name else at for key, at in own.items()} for own in (rows.values, rows.grouped)
     )

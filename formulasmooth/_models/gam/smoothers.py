@@ -90,9 +90,7 @@ class OnColumns(BasisSmoother):
         own, basis = self.predictor.points(self.rows), self.predictor.basis
         if len(basis.smooths) == len(basis.layout.shapes):
             return own
-        require_memory(
-            3 * math.prod(own.shape), f"A model matrix of {own.shape[1]:,} columns", "Use (1 | g)."
-        )
+        require_memory(3 * math.prod(own.shape), f"A matrix of {own.shape[1]:,} columns", "Use (1 | g).")
         scales = [scale * (j not in basis.of_smooths) for j, scale in enumerate(self.groups.scales)]
         factor, x = self.predictor.products.value.eliminate(basis.layout.penalty, scales), own[:]
         columns = self.groups.effects.columns.sparse()

@@ -49,9 +49,8 @@ def glm(
         As in R, with ``offset(...)`` terms if wanted. A binomial response is 0 and 1, booleans, two levels
         of which the first is failure, ``cbind(successes, failures)``, or proportions with ``weights``.
         Factors after a bar, as in ``"y ~ x | firm + year"``, are absorbed.
-    data : DataFrame
-        A pandas, Polars, Arrow or Dask frame, or a dict of arrays. Rows with a missing value are dropped.
-        A Dask frame is fitted a partition at a time, and the per-row results are then lazy.
+    data, env
+        As for ``lm``.
     family : str
         For proportions, ``"binomial"`` or ``"quasibinomial"``. For counts, ``"poisson"``, ``"quasipoisson"``
         or ``"negative_binomial"``. For amounts, ``"gamma"``, ``"inverse_gaussian"`` or, with zeros,
@@ -76,8 +75,6 @@ def glm(
         precision, the gamma's shape or the Tweedie's dispersion. R: glmmTMB's ``dispformula``.
     weights : str, Series or array, optional
         Prior weights; for proportions, the numbers of trials. A row of weight zero is dropped.
-    env : mapping, optional
-        Constants and functions for the formula to use.
 
     Returns
     -------

@@ -106,9 +106,7 @@ class JointModel:
     def on(self, part: InMemory) -> ResponseRows:
         """The rows of one partition, without any groups."""
         frame, y, prior, _ = response_rows(self.family, part.frame)
-        require_memory(
-            2 * len(y) * self.axes.shape[1], f"A model matrix of {len(y):,} rows", "Use fewer terms."
-        )
+        require_memory(2 * len(y) * self.axes.shape[1], f"A model of {len(y):,} rows", "Use fewer terms.")
         points = BasisPoints.at(frame.rows, self.terms)
         offsets, linear = {"": frame.rows.offset, **frame.rows.part_offsets}, []
         for name, span in self.places:

@@ -31,9 +31,7 @@ def direct_plug_in(x: Vector, y: Vector) -> float:
     order = np.argsort(x, kind="stable")[cut : len(x) - cut]
     x, y, n = x[order], y[order], len(order)
     if np.count_nonzero(np.diff(x)) < QUARTIC or not np.ptp(y):
-        raise Error(
-            f"The plug-in rule needs six different values of x, and a response that varies. {_REMEDY}"
-        )
+        raise Error(f"The plug-in rule needs six distinct values of x, and a response that varies. {_REMEDY}")
     width, u, y = x[-1] - x[0], (x - x[0]) / (x[-1] - x[0]), (y - y.mean()) / y.std()
     block_counts = np.arange(1, max(1, min(n // ROWS_PER_BLOCK, MOST_BLOCKS)) + 1)
     rss, thetas = np.array([_quartics(u, y, count) for count in block_counts.tolist()]).T
@@ -53,9 +51,7 @@ def direct_plug_in(x: Vector, y: Vector) -> float:
         variance = (y @ y - 2 * fitted @ sums + counts @ fitted**2) / left
         bandwidth = float(width * (ROUGHNESS * variance / (curvature * n)) ** (1 / 5))
     if not 0 < bandwidth < math.inf:
-        raise Error(
-            f"The plug-in rule breaks down on these data, as its pilot fits have too few rows. {_REMEDY}"
-        )
+        raise Error(f"The plug-in rule breaks down here, as its pilot fits have too few rows. {_REMEDY}")
     return bandwidth
 
 

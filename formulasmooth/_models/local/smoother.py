@@ -4,11 +4,11 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import chain
-from typing import Any, Self, TypeAlias, TypeVar, cast
+from typing import Any, Self, TypeAlias, cast
 
 import numpy as np
 
-from formulasmooth._base import Error, Matrix, Positions, Vector, blocks, cached, compiling_pays, each
+from formulasmooth._base import Error, Matrix, Positions, R, Vector, blocks, cached, compiling_pays, each
 from formulasmooth._base.threads import exhaust
 from formulasmooth._models.local.boxes import BOX, Boxes, nearby_order
 from formulasmooth._models.local.line.smoother import LineSums
@@ -18,7 +18,6 @@ from formulasmooth._numerics import Line, grid_rounding
 from formulasmooth._numerics.polynomials import local_rows, terms
 from formulasmooth._smoothing import Score, Smoother, Sweep, Tunable, Where, altered
 
-R = TypeVar("R")
 RowsOfBlock: TypeAlias = Iterator[tuple[Positions, Matrix]]  # as ``nearby_rows`` yields them
 
 SECONDS_PER_PAIR = 1.5e-8  # NumPy takes about this long for one entry of S.

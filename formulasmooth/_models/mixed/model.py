@@ -85,14 +85,12 @@ def lmer(
     formula : str
         As in lme4, with random terms such as ``(1 | g)``, ``(x | g)``, ``(0 + x | g)``, ``(x || g)``,
         ``(1 | a / b)`` and ``(1 | a:b)``, any number of them. A numeric grouping column is a factor.
-    data : DataFrame
-        A pandas, Polars or Arrow frame, or a dict of arrays. Rows with a missing value are dropped.
+    data, env
+        As for ``lm``, but in memory.
     reml : bool
         Whether to maximise the restricted likelihood, or else the likelihood.
     weights : str, Series or array, optional
         Precision weights of the residuals. A row of weight zero is dropped.
-    env : mapping, optional
-        Constants and functions for the formula to use.
 
     Returns
     -------
@@ -149,8 +147,8 @@ def glmer(
     ----------
     formula : str
         With random terms as for ``lmer``, and a response as for ``glm``.
-    data : DataFrame
-        A pandas, Polars or Arrow frame, or a dict of arrays. Rows with a missing value are dropped.
+    data, env
+        As for ``lm``, but in memory.
     family : str
         The response's distribution, given the random effects: any of ``glm``'s that has a likelihood.
         ``"gaussian"`` needs ``dispersion``, and is otherwise fitted by ``lmer``.
@@ -166,8 +164,6 @@ def glmer(
         standard error. It then takes enough points for the estimates to settle.
     weights : str, Series or array, optional
         Prior weights; for proportions, the numbers of trials. A row of weight zero is dropped.
-    env : mapping, optional
-        Constants and functions for the formula to use.
 
     Returns
     -------

@@ -3,16 +3,14 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 
-from formulasmooth._base import Matrix, Vector
+from formulasmooth._base import Matrix, R, Vector
 from formulasmooth._engine.objective import LinearPredictor, ResponseRows, Summed
 from formulasmooth._numerics import Elimination, QRFactor, reduce
 from formulasmooth._numerics.coupled import CoupledElimination, CoupledProducts
-
-R = TypeVar("R")
 
 NO_INFORMATION = 1e-11  # the share of a column's sum of squares that rounding can leave as its information
 

@@ -1,12 +1,12 @@
 """Sums over each point's k nearest rows, where every row tied with the k-th counts."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from formulasmooth._base import Matrix, Positions, Vector, blocks, compiling_pays, each
+from formulasmooth._base import Matrix, Positions, T, Vector, blocks, compiling_pays, each
 from formulasmooth._numerics.kernels import FARTHEST, TIE_FACTOR
 from formulasmooth._numerics.line import grid_rounding, kth_distance, ordered, unordered
 
@@ -21,7 +21,6 @@ SINGLE_EPSILON = float(np.finfo(np.float32).eps)
 UNDERFLOW = 1e-30  # more than a squared distance can lose to underflow in single precision
 
 Columns: TypeAlias = Callable[[Positions], Matrix]  # for some rows, each quantity to sum as a vector
-T = TypeVar("T")
 
 
 class Sums(NamedTuple):

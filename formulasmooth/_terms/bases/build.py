@@ -34,9 +34,7 @@ def read_knots(knots: Any, smooths: Sequence[Smooth]) -> dict[str, Vector]:
     for name, values in knots.items():
         if name not in names:
             known = f"Use {listing(list(dict.fromkeys(names)))}." if names else "Leave knots out."
-            raise Error(
-                f"knots names {name!r}, which is not a variable of any spline in the formula. {known}"
-            )
+            raise Error(f"knots names {name!r}, which is not a variable of any spline here. {known}")
         array = np.asarray(values)
         if array.ndim != 1 or array.dtype.kind not in "iuf" or len(array) < 2 or not np.isfinite(array).all():
             raise Error(f"The knots of {name} must be a list of two or more finite numbers, not {values!r}.")

@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from formulasmooth._base import Matrix, Vector, blocks, each
+from formulasmooth._base import Matrix, R, Vector, blocks, each
 from formulasmooth._formula import DesignRows
 
-R = TypeVar("R")
 BLOCK_NUMBERS = 2**17  # a block of this many numbers stays in a core's cache
 
 

@@ -140,9 +140,7 @@ def _distinct_points(margin: Margin) -> tuple[Matrix, bool]:
     """The distinct points of the user's knots, or else of the data, in order; and whether they are knots."""
     given = [knots for knots in margin.knots if knots is not None]
     if given and (len(given) < len(margin.names) or len(set(map(len, given))) > 1):
-        raise Error(
-            f"For {margin.term}, knots= must give each of its variables, with as many values for each."
-        )
+        raise Error(f"For {margin.term}, knots= must give each of its variables, with as many values each.")
     columns = given or margin.values
     if len(columns) == 1:
         return distinct(columns[0])[:, None], bool(given)

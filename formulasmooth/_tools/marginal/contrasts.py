@@ -200,9 +200,7 @@ def _weights(name: Any, given: Any, levels: Sequence[str]) -> list[float]:
             for key, weight in given.items()
         }
         for key in by_level.keys() - set(levels):
-            raise Error(
-                f"The contrast {name!r} weights {key!r}, which is not a level. Choose from {choices}."
-            )
+            raise Error(f"The contrast {name!r} weights {key!r}, which is not a level. Pick from {choices}.")
         given = [by_level.get(level, 0) for level in levels]
     values = list(given) if pd.api.types.is_list_like(given) else []
     if len(values) != len(levels) or not all(map(is_number, values)) or not any(values):

@@ -1,19 +1,17 @@
 """The sweep of a local smoother in one predictor, from sums at each distinct x."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-from formulasmooth._base import Mask, Matrix, Vector, blocks, each, progress
+from formulasmooth._base import Mask, Matrix, R, Vector, blocks, each, progress
 from formulasmooth._base.threads import cores, exhaust
 from formulasmooth._models.local.line import pairs
 from formulasmooth._models.local.line.pairs import HAT, RESPONSES, VAR_WEIGHT, VARIANCE, WEIGHT
 from formulasmooth._models.local.window import Window
 from formulasmooth._numerics import Line, unordered
 from formulasmooth._smoothing import Score, Sweep, one_minus, total_score
-
-R = TypeVar("R")
 
 # The targets that a thread fits at a time: enough to repay the thread, and few enough for the cache.
 SMALLEST_BLOCK, LARGEST_BLOCK = 2**12, 2**15

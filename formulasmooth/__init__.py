@@ -11,8 +11,7 @@ __version__ = "0.2.0"
 # imported at its first use, so one model loads no other.
 if _typing.TYPE_CHECKING:
     from formulasmooth import datasets as datasets
-    from formulasmooth._base.errors import Error as Error
-    from formulasmooth._base.errors import FitWarning as FitWarning
+    from formulasmooth._base.errors import Error as Error, FitWarning as FitWarning
     from formulasmooth._loading.load import load as load
     from formulasmooth._models.classify.model import classify as classify
     from formulasmooth._models.classify.result import ClassifierFit as ClassifierFit
@@ -27,44 +26,38 @@ if _typing.TYPE_CHECKING:
     from formulasmooth._models.lasso.result import LassoFit as LassoFit
     from formulasmooth._models.linear.lm import lm as lm
     from formulasmooth._models.linear.result import LinearFit as LinearFit
-    from formulasmooth._models.linear.ridge import RidgeFit as RidgeFit
-    from formulasmooth._models.linear.ridge import ridge as ridge
+    from formulasmooth._models.linear.ridge import RidgeFit as RidgeFit, ridge as ridge
     from formulasmooth._models.local.locpoly import locpoly as locpoly
     from formulasmooth._models.local.loess import loess as loess
-    from formulasmooth._models.mixed.model import glmer as glmer
-    from formulasmooth._models.mixed.model import lmer as lmer
+    from formulasmooth._models.mixed.model import glmer as glmer, lmer as lmer
     from formulasmooth._models.mixed.result import MixedFit as MixedFit
-    from formulasmooth._models.quantile.model import QuantileFit as QuantileFit
-    from formulasmooth._models.quantile.model import rq as rq
+    from formulasmooth._models.quantile.model import QuantileFit as QuantileFit, rq as rq
     from formulasmooth._models.robust.model import rlm as rlm
     from formulasmooth._models.robust.result import RobustFit as RobustFit
     from formulasmooth._models.smoothing import fit_smoother as fit_smoother
     from formulasmooth._models.spline.model import smooth_spline as smooth_spline
-    from formulasmooth._models.survival.functions import clogit as clogit
-    from formulasmooth._models.survival.functions import coxph as coxph
-    from formulasmooth._models.survival.functions import survreg as survreg
+    from formulasmooth._models.survival.functions import clogit as clogit, coxph as coxph, survreg as survreg
     from formulasmooth._models.survival.result import SurvivalFit as SurvivalFit
-    from formulasmooth._models.survival.survfit import SurvivalCurves as SurvivalCurves
-    from formulasmooth._models.survival.survfit import survfit as survfit
+    from formulasmooth._models.survival.survfit import SurvivalCurves as SurvivalCurves, survfit as survfit
     from formulasmooth._results.basis import BasisFit as BasisFit
     from formulasmooth._results.fit import Fit as Fit
     from formulasmooth._results.regression import Regression as Regression
     from formulasmooth._results.smooth import SmoothFit as SmoothFit
     from formulasmooth._smoothing.protocol import Smoother as Smoother
     from formulasmooth._smoothing.tunable import Tunable as Tunable
-    from formulasmooth._tools.boxcox import BoxCox as BoxCox
-    from formulasmooth._tools.boxcox import boxcox as boxcox
+    from formulasmooth._tools.boxcox import BoxCox as BoxCox, boxcox as boxcox
     from formulasmooth._tools.coef_table import coef_table as coef_table
     from formulasmooth._tools.contract import check_smoother as check_smoother
     from formulasmooth._tools.explore import explore as explore
     from formulasmooth._tools.inference.anova import anova as anova
-    from formulasmooth._tools.inference.collinearity import alias as alias
-    from formulasmooth._tools.inference.collinearity import concurvity as concurvity
-    from formulasmooth._tools.inference.collinearity import vif as vif
+    from formulasmooth._tools.inference.collinearity import (
+        alias as alias,
+        concurvity as concurvity,
+        vif as vif,
+    )
     from formulasmooth._tools.inference.delta_method import delta_method as delta_method
     from formulasmooth._tools.inference.linear_hypothesis import linear_hypothesis as linear_hypothesis
-    from formulasmooth._tools.inference.single_terms import add1 as add1
-    from formulasmooth._tools.inference.single_terms import drop1 as drop1
+    from formulasmooth._tools.inference.single_terms import add1 as add1, drop1 as drop1
     from formulasmooth._tools.inference.specification_tests import specification_tests as specification_tests
     from formulasmooth._tools.inference.step import step as step
     from formulasmooth._tools.marginal.contrasts import contrasts as contrasts
@@ -72,10 +65,8 @@ if _typing.TYPE_CHECKING:
     from formulasmooth._tools.marginal.slopes import slopes as slopes
     from formulasmooth._tools.model_matrix import model_matrix as model_matrix
     from formulasmooth._tools.overlay import overlay as overlay
-    from formulasmooth._tools.resampling.bootstrap import Bootstrap as Bootstrap
-    from formulasmooth._tools.resampling.bootstrap import bootstrap as bootstrap
-    from formulasmooth._tools.subsets.table import Subsets as Subsets
-    from formulasmooth._tools.subsets.table import subsets as subsets
+    from formulasmooth._tools.resampling.bootstrap import Bootstrap as Bootstrap, bootstrap as bootstrap
+    from formulasmooth._tools.subsets.table import Subsets as Subsets, subsets as subsets
     from formulasmooth._tools.validation.bias_variance import bias_variance as bias_variance
     from formulasmooth._tools.validation.compare import compare as compare
     from formulasmooth._tools.validation.cross_validate import cross_validate as cross_validate

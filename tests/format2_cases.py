@@ -11,8 +11,7 @@ from contextlib import suppress
 
 import numpy as np
 from format1_cases import answers, binary, grouped, many_levels, new_rows, partitioned, surface
-from saved_cases import CASES, DATA, ENV, NEW, WITH_COEFFICIENTS, fitted
-from saved_cases import FOLDER as FORMAT1
+from saved_cases import CASES, DATA, ENV, FOLDER as FORMAT1, NEW, WITH_COEFFICIENTS, fitted
 
 import formulasmooth as fs
 

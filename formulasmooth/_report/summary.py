@@ -8,7 +8,7 @@ from typing import cast
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base import Vector
+from formulasmooth._base import Matrix, Vector
 from formulasmooth._base.arrays import sorted_quartiles
 from formulasmooth._base.public import public
 from formulasmooth._report import html, latex, markdown, text
@@ -101,18 +101,10 @@ def with_stars(table: TableBlock, p: Sequence[float]) -> TableBlock:
     return table._replace(headings=[*table.headings, ""], cells=cells, footer=[STARS_LEGEND, *table.footer])
 
 
-def coefficient_table(
-    names: Sequence[str],
-    estimate: Vector,
-    error: Vector,
-    statistic: Vector,
-    p_value: Vector,
-    letter: str = "t",
-    title: str = "Coefficients:",
-) -> TableBlock:
-    """Estimates and their tests, rounded as R rounds them. A NaN estimate is an aliased column."""
-    count = len(names)
-    pair, tests, p = [*estimate.tolist(), *error.tolist()], statistic.tolist(), p_value.tolist()
+def coefficient_table(names: Sequence[str], columns: Matrix, df: float, title: str) -> TableBlock:
+    """Estimates, errors, statistics and p-values, rounded as in R. A NaN estimate is an aliased column."""
+    count, letter = len(names), "z" if math.isinf(df) else "t"
+    pair, tests, p = columns[:2].ravel().tolist(), columns[2].tolist(), columns[3].tolist()
     smallest = min((abs(value) for value in pair if value and math.isfinite(value)), default=1.0)
     places = max(1, DIGITS - 1 - math.floor(math.log10(smallest)))
     shown = together(round(value, places) for value in pair)

@@ -1,7 +1,6 @@
 """Coefficients and their tests, for any regression on a basis."""
 
 import copy
-import math
 from functools import partial
 from typing import Any
 
@@ -86,9 +85,7 @@ class BasisFit(Regression):
         shown = own.ordinary if design.parts else np.arange(len(design.column_names))
         if not (names := [own.names[j] for j in shown.tolist()]):
             return Text(["No Coefficients"])
-        estimate, error, statistic, p = (column[shown] for column in chosen.tests())
-        letter = "z" if math.isinf(chosen.df) else "t"
-        table = coefficient_table(names, estimate, error, statistic, p, letter, title)
+        table = coefficient_table(names, np.array(chosen.tests())[:, shown], chosen.df, title)
         if not chosen.name:
             return table
         return table._replace(footer=[*table.footer, f"Standard errors: {chosen.name}"])

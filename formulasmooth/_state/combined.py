@@ -6,18 +6,8 @@ from typing import cast
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base import (
-    Error,
-    Mask,
-    Matrix,
-    Points,
-    Positions,
-    Vector,
-    cached,
-    listing,
-    require_memory,
-    warn,
-)
+from formulasmooth._base import Mask, Matrix, Points, Positions, Vector, cached, require_memory
+from formulasmooth._base.errors import Error, listing, warn
 from formulasmooth._formula import Design, DesignRows, Grouping
 from formulasmooth._numerics import BlockColumns, gram_triangle
 from formulasmooth._numerics.group_columns import DENSE_COPIES

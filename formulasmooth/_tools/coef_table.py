@@ -11,8 +11,7 @@ import pandas as pd
 from formulasmooth._base import CovarianceName, Error, listing, one_of, proportion
 from formulasmooth._base.errors import whole
 from formulasmooth._report import TableBlock, degrees, number
-from formulasmooth._report.numbers import STARS
-from formulasmooth._report.numbers import stars as stars_of
+from formulasmooth._report.numbers import STARS, stars as stars_of
 from formulasmooth._report.summary import SideBySide
 from formulasmooth._results.fit import Fit
 from formulasmooth._state import Estimates, Feature, FitState, coefficients_of, has_errors

@@ -7,26 +7,12 @@ from typing import Any
 import numpy as np
 
 from formulasmooth._base import Error
+from formulasmooth._formula import values
 from formulasmooth._formula.columns import parse_times, text_factor
 from formulasmooth._formula.labels import collation_key, label
 from formulasmooth._formula.limits import MAX_COLUMNS
 from formulasmooth._formula.untidy import is_text_column, refuse_near_misses
-from formulasmooth._formula.values import (
-    PER_ROW,
-    Basis,
-    Factor,
-    Times,
-    as_factor,
-    count,
-    describe,
-    flag,
-    items,
-    logical,
-    missing,
-    number,
-    numbers,
-    vector,
-)
+from formulasmooth._formula.values import Basis, Factor, Times, as_factor, logical, missing, numbers
 
 _SEQ_TOLERANCE = 1e-10  # in steps: as in R, rounding error must not drop the last value of a sequence
 _MAX_EXPONENT = 300  # powers of ten overflow float64 soon after this
@@ -36,7 +22,7 @@ _ALREADY_ROUND = 1e15  # rounding to more than 15 significant digits leaves a nu
 def elementwise(function: Callable[..., Any], *args: Any) -> Any:
     """A NumPy function of numbers, applied to values of any shape."""
     arrays = [numbers(arg) for arg in args]
-    per_row = any(isinstance(arg, PER_ROW) for arg in args)
+    per_row = any(isinstance(arg, values.PER_ROW) for arg in args)
     lengths = {len(arg) for arg in args if isinstance(arg, tuple)} - {1}
     if len(lengths) > (not per_row):
         raise Error(
@@ -73,7 +59,7 @@ def _compare(test: np.ufunc, left: Any, right: Any) -> Any:
         column, text = (right, left) if isinstance(left, str) else (left, right)
         refuse_near_misses(column, [label(text)])
     a, b = (side.codes_in(texts) for side in sides)
-    if not isinstance(left, PER_ROW) and not isinstance(right, PER_ROW):
+    if not isinstance(left, values.PER_ROW) and not isinstance(right, values.PER_ROW):
         return bool(test(a, b)[0])
     return logical(test(a, b), (a < 0) | (b < 0))
 
@@ -90,10 +76,12 @@ def _is_text(value: Any) -> bool:
 
 
 def _text_side(value: Any) -> Factor:
-    if isinstance(value, PER_ROW):
+    if isinstance(value, values.PER_ROW):
         return as_factor(value)
     if not isinstance(value, str | float | bool):
-        raise Error(f"Text can be compared with one value, not {describe(value)}. For several, use %in%.")
+        raise Error(
+            f"Text can be compared with one value, not {values.describe(value)}. For several, use %in%."
+        )
     return Factor(np.array([0 if value == value else -1]), (label(value),), "text")
 
 
@@ -102,7 +90,7 @@ def _ranking(left: Any, right: Any, texts: list[str]) -> list[str]:
     for side in (left, right):
         if isinstance(side, Factor) and side.kind == "ordered":
             if unknown := [text for text in texts if text not in side.labels]:
-                raise Error(f"{unknown[0]!r} is not a level of {describe(side)}.")
+                raise Error(f"{unknown[0]!r} is not a level of {values.describe(side)}.")
             return list(side.labels)
     for side, other in ((left, right), (right, left)):
         if _is_text(side) and (not _is_text(other) or getattr(side, "kind", "text") != "text"):
@@ -111,18 +99,18 @@ def _ranking(left: Any, right: Any, texts: list[str]) -> list[str]:
 
 
 def _is_in(value: Any, choices: Any) -> Factor:
-    wanted = {label(_as_time(choice, value)) for choice in items("The right side of %in%", choices)}
+    wanted = {label(_as_time(choice, value)) for choice in values.items("The right side of %in%", choices)}
     refuse_near_misses(value, wanted)
     factor = as_factor(value.days if isinstance(value, Times) else value)
     return logical(factor.by_row([text in wanted for text in factor.labels], "NA" in wanted))
 
 
 def _both(left: Any, right: Any) -> Any:
-    if not isinstance(left, PER_ROW) and not isinstance(right, PER_ROW):
+    if not isinstance(left, values.PER_ROW) and not isinstance(right, values.PER_ROW):
         return elementwise(np.logical_and, left, right)
     # FALSE & NA is FALSE, whatever the missing value may be.
     truth = elementwise(lambda a, b: np.where((a == 0) | (b == 0), 0.0, np.sign(a) * np.sign(b)), left, right)
-    return logical(vector(truth) != 0, np.isnan(truth))
+    return logical(values.vector(truth) != 0, np.isnan(truth))
 
 
 _not = partial(elementwise, np.logical_not)
@@ -134,23 +122,25 @@ def _either(left: Any, right: Any) -> Any:
 
 def seq(from_: Any, to: Any, by: Any = None, length_out: Any = None) -> tuple[float, ...]:
     """R: ``seq``, and ``from:to``."""
-    start = number("The start of a sequence", from_)
+    start = values.number("The start of a sequence", from_)
     # Dividing a NumPy float by zero gives infinity, so by=0 reaches the error below.
-    span: Any = np.float64(number("The end of a sequence", to) - start)
+    span: Any = np.float64(values.number("The end of a sequence", to) - start)
     if length_out is not None:
-        steps = count("length.out", length_out, 2) - 1.0
+        steps = values.count("length.out", length_out, 2) - 1.0
         step = span / steps
     else:
-        step = np.copysign(1.0, span) if by is None else number("by", by)
+        step = np.copysign(1.0, span) if by is None else values.number("by", by)
         steps = np.floor(span / step + _SEQ_TOLERANCE)
     if not 0 <= steps < MAX_COLUMNS:
         raise Error(f"A sequence must reach its end within {MAX_COLUMNS:,} steps.")
     return tuple((start + step * np.arange(steps + 1)).tolist())
 
 
-def combine(*values: Any) -> tuple[Any, ...]:
+def combine(*parts: Any) -> tuple[Any, ...]:
     """R: ``c``."""
-    combined = tuple(item for value in values if value is not None for item in items("Each item", value))
+    combined = tuple(
+        item for value in parts if value is not None for item in values.items("Each item", value)
+    )
     if not all(isinstance(item, str | float | bool) for item in combined):
         raise Error("A list can hold only numbers, text, TRUE and FALSE.")
     return combined
@@ -162,7 +152,7 @@ def ifelse(test: Any, yes: Any, no: Any) -> Any:
         chosen = elementwise(lambda t, a, b: np.where(np.isnan(t), np.nan, np.where(t, a, b)), test, yes, no)
         truths = [isinstance(side, bool) or getattr(side, "kind", None) == "logical" for side in (yes, no)]
         return elementwise(np.not_equal, chosen, 0.0) if all(truths) else chosen
-    truth, first, second = vector(test), _text_side(yes), _text_side(no)
+    truth, first, second = values.vector(test), _text_side(yes), _text_side(no)
     codes = np.where(truth, first.codes, np.where(second.codes < 0, -1, second.codes + len(first.levels)))
     # If the other branch is a number, the text column was meant as numbers. Keep its name for that error.
     texts = [side for side in (yes, no) if _is_text(side)]
@@ -176,11 +166,11 @@ def as_date(x: Any) -> Any:
         return float(np.floor(parse_times([x]).days[0]))
     if isinstance(x, Factor):
         return Times(np.floor(x.by_row(parse_times(x.labels).days, np.nan)), "datetime")
-    return Times(np.floor(vector(x)), "datetime")
+    return Times(np.floor(values.vector(x)), "datetime")
 
 
 def is_na(x: Any) -> Any:
-    return logical(missing(x)) if isinstance(x, PER_ROW) else elementwise(np.isnan, x)
+    return logical(missing(x)) if isinstance(x, values.PER_ROW) else elementwise(np.isnan, x)
 
 
 def log(x: Any, base: Any = None) -> Any:
@@ -190,7 +180,7 @@ def log(x: Any, base: Any = None) -> Any:
 
 
 def round_(x: Any, digits: Any = 0.0) -> Any:
-    places = count("digits", digits, least=-_MAX_EXPONENT)
+    places = values.count("digits", digits, least=-_MAX_EXPONENT)
 
     def nearest(value: Any) -> Any:
         # Scaling by a power of ten can turn 0.15, which is stored just below itself, into an exact tie.
@@ -204,11 +194,11 @@ def round_(x: Any, digits: Any = 0.0) -> Any:
 
 
 def pmin(x: Any, *others: Any, na_rm: Any = False) -> Any:
-    return reduce(partial(elementwise, np.fmin if flag("na.rm", na_rm) else np.minimum), others, x)
+    return reduce(partial(elementwise, np.fmin if values.flag("na.rm", na_rm) else np.minimum), others, x)
 
 
 def pmax(x: Any, *others: Any, na_rm: Any = False) -> Any:
-    return reduce(partial(elementwise, np.fmax if flag("na.rm", na_rm) else np.maximum), others, x)
+    return reduce(partial(elementwise, np.fmax if values.flag("na.rm", na_rm) else np.maximum), others, x)
 
 
 def clip(a: Any, a_min: Any, a_max: Any) -> Any:

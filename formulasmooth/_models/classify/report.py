@@ -63,7 +63,7 @@ def likelihood_blocks(state: ClassifierState, chosen: Estimates | None) -> list[
 
 
 def _coefficient_blocks(state: ClassifierState, chosen: Estimates) -> list[Block]:
-    classes, letter = state.labels.index(), "z" if np.isinf(chosen.df) else "t"
+    classes = state.labels.index()
     tests = pd.DataFrame(chosen.tests()._asdict(), chosen.coefficients.index())
     if state.predictor.link == "logit":
         ordinary, first = len(state.design.column_names), classes[0]
@@ -72,7 +72,7 @@ def _coefficient_blocks(state: ClassifierState, chosen: Estimates) -> list[Block
         slopes, cuts = len(state.design.column_names) - 1, len(classes) - 1
         parts = {"Log odds of a higher class:": tests.iloc[:slopes], "Cut-points:": tests.iloc[-cuts:]}
     tables = [
-        coefficient_table(list(part.index), *part.to_numpy().T, letter=letter, title=title)  # type: ignore[misc]
+        coefficient_table(list(part.index), part.to_numpy().T, chosen.df, title)
         for title, part in parts.items()
         if len(part)
     ]

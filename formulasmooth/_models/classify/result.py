@@ -8,18 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from formulasmooth._base import (
-    CovarianceName,
-    Error,
-    Matrix,
-    Positions,
-    Undefined,
-    listing,
-    one_of,
-    proportion,
-    require_memory,
-)
-from formulasmooth._base.errors import refuse_unused, whole
+from formulasmooth._base import CovarianceName, Matrix, Positions, Undefined, require_memory
+from formulasmooth._base.errors import Error, listing, one_of, proportion, refuse_unused, whole
 from formulasmooth._formula import Table
 from formulasmooth._models.classify import report
 from formulasmooth._models.classify.discriminant import Discriminant, Linear

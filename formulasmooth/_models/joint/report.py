@@ -26,13 +26,12 @@ def criteria_block(state: RegressionState) -> Block:
 def part_blocks(state: RegressionState, chosen: Estimates) -> list[Block]:
     """A table of the ordinary coefficients of each linear predictor, and then the constant parameters."""
     family, design = cast(JointFamily, state.family), state.design
-    tables, tests, letter = [], chosen.tests(), "z" if math.isinf(chosen.df) else "t"
+    tables, tests = [], np.array(chosen.tests())
     for part in parts_of(state):
         kind = TITLES[family.zeros if part.name == "zero" else part.name]
         if names := part.design.column_names:
-            estimate, error, statistic, p = (column[part.matrix] for column in tests)
             title = f"{kind} model ({family.scale_of(part.name)}):" if design.parts else "Coefficients:"
-            tables.append(coefficient_table(names, estimate, error, statistic, p, letter, title))
+            tables.append(coefficient_table(names, tests[:, part.matrix], chosen.df, title))
     lines, errors = [f"Standard errors: {chosen.name}"] if chosen.name else [], constant_errors(state)
     for name, value in family.constants.items():
         remark = f" (std. error {number(errors[name], 3)})" if name in errors and not chosen.name else ""

@@ -41,7 +41,7 @@ def read_shares(p: Any) -> Vector:
     return np.array([proportion("p", each) for each in shares])
 
 
-def chance_limits(chances: Vector, relative_errors: Vector, level: float) -> Matrix:
+def with_limits(chances: Vector, relative_errors: Vector, level: float) -> Matrix:
     """The ``ESTIMATES`` of chances, side by side. As in R, limits are made on the log scale, and cut at 1."""
     return np.stack([chances, chances * relative_errors, *_limits(chances, relative_errors, level)], axis=-1)
 
@@ -67,7 +67,7 @@ class StepCurve(NamedTuple):
         places = self.times.searchsorted(times + slack, "right") - 1
         chances = np.where(places < 0, self.start, self.chances[..., places])
         chances[..., (times - slack > self.times[-1]) & (not self.is_final)] = np.nan
-        return chance_limits(chances, np.where(places < 0, 0, self.relative_errors[..., places]), level)
+        return with_limits(chances, np.where(places < 0, 0, self.relative_errors[..., places]), level)
 
     def quantiles(self, shares: Vector, level: float) -> Matrix:
         """The times at which the curve and its limits fall to ``1 - shares``. R: ``quantile.survfit``."""

@@ -10,14 +10,13 @@ from formulasmooth._base import Error, Matrix, Vector, held_warnings, listing, o
 from formulasmooth._formula import label
 from formulasmooth._formula.functions.survival import START
 from formulasmooth._models.local.loess import loess
-from formulasmooth._models.survival.curves import StepCurve, chance_limits, read_times
+from formulasmooth._models.survival.curves import StepCurve, read_times, with_limits
 from formulasmooth._models.survival.predicted import curves_of
 from formulasmooth._models.survival.product_limit import ProductLimit
 from formulasmooth._models.survival.proportional import proportional_hazards, scaled_schoenfeld, time_scale
 from formulasmooth._models.survival.response import causes_of, kind_of
 from formulasmooth._models.survival.rows import risks_of
-from formulasmooth._plots.columns import Columns
-from formulasmooth._plots.columns import time_scale as column_scale
+from formulasmooth._plots.columns import Columns, time_scale as column_scale
 from formulasmooth._plots.drawing.canvas import drawn_on, legend, note, panels, single, title
 from formulasmooth._plots.drawing.curves import Curve, coloured, curves, line
 from formulasmooth._plots.drawing.looks import COLOURS, GUIDE, MOST_NAMED, Look
@@ -97,7 +96,7 @@ def plot_estimate(
     start, x, steps = state.frame.y[:, 0].min(), _time_axis(state), []
     for cause, each in zip(causes or [""], by_cause, strict=True):
         for name, curve in zip(names, each, strict=True):
-            estimates = chance_limits(curve.chances, curve.relative_errors, level)
+            estimates = with_limits(curve.chances, curve.relative_errors, level)
             text = ", ".join(filter(None, [cause, name]))
             steps.append(_from_start(text, start, curve.start, curve.times, estimates))
     heading = ", ".join(["cause", *own.groups.columns] if causes else own.groups.columns)

@@ -8,13 +8,7 @@ import pandas as pd
 from formulasmooth._base import Error, Matrix, Positions, Undefined, Vector, listing, progress
 from formulasmooth._families.censored import DISTRIBUTIONS
 from formulasmooth._formula import DesignRows, Table
-from formulasmooth._models.survival.curves import (
-    StepCurve,
-    chance_limits,
-    multiple_of,
-    require_table,
-    table_of,
-)
+from formulasmooth._models.survival.curves import StepCurve, multiple_of, require_table, table_of, with_limits
 from formulasmooth._models.survival.partial import VAST
 from formulasmooth._models.survival.risk_sets import strata_of
 from formulasmooth._models.survival.rows import likelihood_of, risks_of, warn_if_not_counts
@@ -139,7 +133,7 @@ class ParametricCurves(PredictedCurves):
         z = (family.predictor(np.where(is_early, 1, times)) - eta[:, None]) / scale
         total, hazard, *_ = DISTRIBUTIONS[family.name].hazards(z.clip(None, FAR))
         errors = hazard * self._errors(u, z) / scale
-        return _beside(times, chance_limits(np.exp(-total * ~is_early), errors * ~is_early, level))
+        return _beside(times, with_limits(np.exp(-total * ~is_early), errors * ~is_early, level))
 
     def quantiles(self, shares: Vector, level: float) -> list[Matrix]:
         (eta, u), z = self.spread(self.rows), DISTRIBUTIONS[self.state.family.name].quantile(shares)

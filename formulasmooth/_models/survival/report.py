@@ -22,9 +22,7 @@ CLEARLY = 0.01  # the chance of the note on proportional hazards, if they hold, 
 
 def _table(chosen: Estimates, names: Sequence[str], tests: Any, title: str) -> TableBlock:
     """R's table of the estimates and their tests, with the kind of the errors unless it is the usual one."""
-    estimate, error, statistic, p = tests
-    letter = "z" if math.isinf(chosen.df) else "t"
-    table = coefficient_table(names, estimate, error, statistic, p, letter, title)
+    table = coefficient_table(names, np.asarray(tests), chosen.df, title)
     if (name := chosen.name or chosen.state.method.errors) == "classical":
         return table
     return table._replace(footer=[*table.footer, f"Standard errors: {name}"])

@@ -11,16 +11,8 @@ from formulasmooth._base import Deferred, Error, Positions, Undefined, listing, 
 from formulasmooth._base.arrays import example_rows
 from formulasmooth._formula import ModelFrame, Variable, label
 from formulasmooth._formula.groups import learn_grouping
-from formulasmooth._models.survival.curves import (
-    ESTIMATES,
-    QUANTILES,
-    StepCurve,
-    multiple_of,
-    read_shares,
-    read_times,
-    require_table,
-    table_of,
-)
+from formulasmooth._models.survival import curves
+from formulasmooth._models.survival.curves import StepCurve
 from formulasmooth._models.survival.product_limit import ProductLimit, logrank
 from formulasmooth._models.survival.report import test_line
 from formulasmooth._models.survival.response import causes_of, require_follow_up
@@ -110,14 +102,14 @@ class SurvivalCurves(Fit):
         return self._state.predictor
 
     def _table(self, blocks: Any, columns: Sequence[str]) -> pd.DataFrame:
-        return table_of(self._estimate.groups, blocks, columns).reset_index(drop=True)
+        return curves.table_of(self._estimate.groups, blocks, columns).reset_index(drop=True)
 
     def _times(self, times: Any) -> list[Any]:
         """Those of each group."""
         sets, spans = self._estimate.sets, self._estimate.spans
         if times is None:
             return [sets.times[span][sets.deaths[span] > 0] for span in spans]
-        require_table(len(given := read_times("times", times)) * len(spans))
+        curves.require_table(len(given := curves.read_times("times", times)) * len(spans))
         return [given] * len(spans)
 
     def survival(self, times: Any = None, *, level: float = 0.95) -> pd.DataFrame:
@@ -138,7 +130,7 @@ class SurvivalCurves(Fit):
         own, blocks = self._estimate, []
         for group, (curve, at) in enumerate(zip(own.curves, self._times(times), strict=True)):
             blocks.append(np.column_stack([at, own.at_risk(group, at), curve.at(at, level)]))
-        return self._table(blocks, ["time", "at_risk", *ESTIMATES])
+        return self._table(blocks, ["time", "at_risk", *curves.ESTIMATES])
 
     def incidence(self, times: Any = None, *, level: float = 0.95) -> pd.DataFrame:
         """The chance that each cause has struck first, by Aalen and Johansen's estimate.
@@ -148,10 +140,10 @@ class SurvivalCurves(Fit):
         causes = causes_of(self._state.design)[1:] or ["event"]
         by_cause: list[list[StepCurve]] = [self._estimate.incidence(j + 1) for j in range(len(causes))]
         blocks = []
-        for at, *curves in zip(self._times(times), *by_cause, strict=True):
-            values = np.hstack([curve.at(at, level) for curve in curves]).reshape(-1, len(ESTIMATES))
+        for at, *causes in zip(self._times(times), *by_cause, strict=True):
+            values = np.hstack([curve.at(at, level) for curve in causes]).reshape(-1, len(curves.ESTIMATES))
             blocks.append(np.column_stack([np.repeat(at, len(causes)), values]))
-        table = self._table(blocks, ["time", *ESTIMATES])
+        table = self._table(blocks, ["time", *curves.ESTIMATES])
         table.insert(table.columns.get_loc("estimate"), "cause", np.resize(causes, len(table)), True)
         return table
 
@@ -160,21 +152,21 @@ class SurvivalCurves(Fit):
 
         Each is NaN if the curve, or its limit, stays higher. R: ``quantile``.
         """
-        shares = read_shares(p)
+        shares = curves.read_shares(p)
         blocks = [np.column_stack([shares, own.quantiles(shares, level)]) for own in self._estimate.curves]
-        return self._table(blocks, QUANTILES)
+        return self._table(blocks, curves.QUANTILES)
 
     def restricted_mean(self, time: Any, *, level: float = 0.95) -> pd.DataFrame:
         """The mean time without an event from zero up to ``time``, with its limits. R: ``print(rmean=)``."""
-        own, (end, *more) = self._estimate, read_times("time", time)
+        own, (end, *more) = self._estimate, curves.read_times("time", time)
         if more or end <= 0:
             raise Error(f"time must be one positive time, not {time!r}.")
         if short := [curve.times[-1] for curve in own.curves if curve.times[-1] < end and not curve.is_final]:
             warn(f"A group's follow-up ends at {min(short):g}. Its curve is taken as level up to {end:g}.")
         means, errors = own.restricted_means(end)
-        half = multiple_of(level) * errors
+        half = curves.multiple_of(level) * errors
         rows = np.column_stack([np.full(len(means), end), means, errors, means - half, means + half])
-        return self._table(rows[:, None], ["time", *ESTIMATES])
+        return self._table(rows[:, None], ["time", *curves.ESTIMATES])
 
     def logrank(self) -> pd.Series:
         """The test that all groups have one curve: ``chisq``, ``df`` and ``p_value``. R: ``survdiff``."""
@@ -204,7 +196,7 @@ class SurvivalCurves(Fit):
         names = [", ".join(f"{name}={label(value)}" for name, value in row.items()) for row in groups]
         counted = True, *(own.status == cause for cause in range(1, max(2, len(causes))))
         counts = np.transpose([np.bincount(own.codes, own.sets.weights * rows) for rows in counted])
-        medians = self.quantiles()[list(QUANTILES[1:])].to_numpy()
+        medians = self.quantiles()[list(curves.QUANTILES[1:])].to_numpy()
         cells = [
             [*map(degrees, row), *(text.replace("NaN", "NA") for text in together(median))]
             for row, median in zip(counts, medians, strict=True)

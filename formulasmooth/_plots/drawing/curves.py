@@ -8,17 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.patheffects import withStroke
 
 from formulasmooth._base import Vector
+from formulasmooth._plots.drawing import points
 from formulasmooth._plots.drawing.canvas import MOST_INSIDE, legend, note
 from formulasmooth._plots.drawing.looks import COLOURS, MOST_NAMED, Look, looks
-from formulasmooth._plots.drawing.points import (
-    CROWD,
-    MOST_POINTS,
-    PLAIN,
-    Cloud,
-    evenly_spaced,
-    jitter,
-    scatter,
-)
+from formulasmooth._plots.drawing.points import PLAIN, Cloud, evenly_spaced, jitter, scatter
 from formulasmooth._plots.drawing.scales import Scale, finite_range, name_axes, scale_axes
 
 MOST_OVERSHOOT = 2  # in ranges of the data; the rows then keep at least a fifth of the axis
@@ -99,7 +92,7 @@ def curves(
                 across += dodge[cloud.groups]
         groups, marks = (cloud.groups, marks or styles) if grouped else (None, PLAIN)
         scatter(ax, Cloud(across, y.place(cloud.y), groups, cloud.weights), marks, 0.35 if slot else 0.6)
-    many, dense = len(fits) > len(COLOURS), cloud is not None and len(cloud.x) > CROWD
+    many, dense = len(fits) > len(COLOURS), cloud is not None and len(cloud.x) > points.CROWD
     halo = [withStroke(linewidth=3.4, foreground="white")] if dense and not many else []
     for fit, look, shift in zip(fits, styles, dodge, strict=True):
         placed = fit.placed(x, y)
@@ -146,7 +139,9 @@ def effect_limits(fits: Sequence[Curve], residuals: Sequence[Vector]) -> tuple[f
         low, high = _widened(low, high, _finite([edge for band in bands for edge in band]), reach)
     known = [_finite([each]) for each in residuals]
     # However small the effects, the middle half of the residuals stays in view, to show how small they are.
-    middles = [np.quantile(y[evenly_spaced(len(y), MOST_POINTS)], [0.25, 0.75]) for y in known if len(y)]
+    middles = [
+        np.quantile(y[evenly_spaced(len(y), points.MOST_POINTS)], [0.25, 0.75]) for y in known if len(y)
+    ]
     low, high = _widened(low, high, _finite(middles), np.inf)
     ends = [np.array(finite_range(y)) for y in known if len(y)]
     low, high = _widened(low, high, _finite(ends), ROOM * (high - low))

@@ -8,19 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from formulasmooth._base import (
-    Error,
-    Mask,
-    Matrix,
-    Positions,
-    Vector,
-    cached,
-    listing,
-    one_of,
-    progress,
-    require_memory,
-    warn,
-)
+from formulasmooth._base import Mask, Matrix, Positions, Vector, cached, progress, require_memory
+from formulasmooth._base.errors import Error, listing, one_of, warn
 from formulasmooth._formula import DesignRows, Grouping
 from formulasmooth._state.marginal.scale import ClassScale, MeanScale
 from formulasmooth._state.marginal.settings import MOST_LISTED, Settings, crossed

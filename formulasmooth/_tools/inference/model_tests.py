@@ -14,8 +14,7 @@ from formulasmooth._report.anova_table import anova_table
 from formulasmooth._smoothing import Submodel
 from formulasmooth._state import FitState, TermTest, estimates_of
 from formulasmooth._state.regression import RegressionState
-from formulasmooth._tools.inference import nesting
-from formulasmooth._tools.inference import terms as _terms
+from formulasmooth._tools.inference import nesting, terms as _terms
 from formulasmooth._tools.inference.curve_test import NO_TEST, curve_test, require_comparable
 from formulasmooth._tools.refit import on_one_footing
 

@@ -7,20 +7,8 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base import (
-    CovarianceName,
-    Error,
-    Matrix,
-    Positions,
-    Vector,
-    blocks,
-    listing,
-    one_of,
-    progress,
-    proportion,
-    require_memory,
-)
-from formulasmooth._base.errors import is_number
+from formulasmooth._base import CovarianceName, Matrix, Positions, Vector, blocks, progress, require_memory
+from formulasmooth._base.errors import Error, is_number, listing, one_of, proportion
 from formulasmooth._formula import label
 from formulasmooth._report import EstimateTable, counted
 from formulasmooth._results.fit import Fit

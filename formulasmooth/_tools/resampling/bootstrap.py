@@ -8,20 +8,8 @@ from typing import Any, Literal, cast
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base import (
-    Error,
-    Mask,
-    Matrix,
-    Vector,
-    blocks,
-    held_warnings,
-    listing,
-    progress,
-    proportion,
-    require_memory,
-    warn,
-)
-from formulasmooth._base.errors import whole
+from formulasmooth._base import Mask, Matrix, Vector, blocks, progress, require_memory
+from formulasmooth._base.errors import Error, held_warnings, listing, proportion, warn, whole
 from formulasmooth._base.public import public
 from formulasmooth._numerics import reduce, solve, unshift
 from formulasmooth._report import printed

@@ -60,7 +60,9 @@ def require_memory(numbers: float, what: str, remedy: str) -> None:
 
     free = free_memory()
     if needed > free:
-        raise Error(f"{what} needs {needed / 1e9:,.1f} GB of memory; {free / 1e9:.1f} GB is free. {remedy}")
+        raise Error(
+            f"{what} needs {needed / 1e9:,.1f} GB of memory, and {free / 1e9:.1f} GB is free. {remedy}"
+        )
 
 
 def are_whole(values: Vector, tolerance: float = WHOLE_TOLERANCE) -> bool:

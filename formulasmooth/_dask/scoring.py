@@ -13,12 +13,10 @@ import numpy as np
 from formulasmooth._base import Error, Mask, Matrix, Merge, Points, Positions, R, Vector, dot, fieldwise
 from formulasmooth._dask.partitions import refuse_to_collect
 from formulasmooth._dask.source import Partitioned
-from formulasmooth._engine.irls import WILD_DEVIANCE, NotConverged, maximise_from
-from formulasmooth._engine.problem import Estimate, GlmProblem, Problem
+from formulasmooth._engine import Estimate, GlmProblem, Iterate, NotConverged, Problem, Scoring, theta_sums
+from formulasmooth._engine.irls import WILD_DEVIANCE, maximise_from
 from formulasmooth._engine.rows import DataTotals, HeldRows, ModelRows, Pass, RowPass, WorkingTotals, both
-from formulasmooth._engine.scoring import Iterate, Scoring
 from formulasmooth._engine.separation import find_ray
-from formulasmooth._engine.theta import theta_sums
 from formulasmooth._families import Family, NegativeBinomial, response_rows
 from formulasmooth._families.gamma import Gamma
 from formulasmooth._families.saturated import Saturated, saturated

@@ -74,10 +74,6 @@ def fit_smoother(
     **tuning
         The tuning value, under the name ``method.argument``: a number, ``"auto"``, ``"loocv"`` or ``"gcv"``.
 
-    Returns
-    -------
-    SmoothFit
-
     Examples
     --------
     >>> class Window(fs.Smoother):

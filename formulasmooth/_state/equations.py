@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from formulasmooth._base import Error, Mask, Matrix, Positions, Vector
-from formulasmooth._engine.maximum import PenalisedFit
-from formulasmooth._engine.objective import ResponseRows
+from formulasmooth._engine import PenalisedFit, ResponseRows
 from formulasmooth._numerics import BlockColumns, column_norms, triangle_of, unshift
 from formulasmooth._smoothing import Scores
 from formulasmooth._state.likelihood import FittedRows

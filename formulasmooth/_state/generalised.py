@@ -8,10 +8,9 @@ from typing import Generic
 import numpy as np
 
 from formulasmooth._base import Matrix, Vector, are_whole, cached, warn
-from formulasmooth._engine.irls import NotConverged
-from formulasmooth._engine.problem import Estimate, GlmProblem, P, Problem
+from formulasmooth._engine import Estimate, GlmProblem, Iterate, NotConverged, Problem, Scoring
+from formulasmooth._engine.problem import P
 from formulasmooth._engine.rows import DataTotals
-from formulasmooth._engine.scoring import Iterate, Scoring
 from formulasmooth._engine.submodels import GlmSubmodels
 from formulasmooth._families import Family
 from formulasmooth._formula import ModelFrame

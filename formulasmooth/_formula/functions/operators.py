@@ -12,7 +12,7 @@ from formulasmooth._formula.columns import parse_times, text_factor
 from formulasmooth._formula.labels import collation_key, label
 from formulasmooth._formula.limits import MAX_COLUMNS
 from formulasmooth._formula.untidy import is_text_column, refuse_near_misses
-from formulasmooth._formula.values import Basis, Factor, Times, as_factor, logical, missing, numbers
+from formulasmooth._formula.values import Basis, Factor, Times, as_factor, describe, logical, missing, numbers
 
 _SEQ_TOLERANCE = 1e-10  # in steps: as in R, rounding error must not drop the last value of a sequence
 _MAX_EXPONENT = 300  # powers of ten overflow float64 soon after this
@@ -79,9 +79,7 @@ def _text_side(value: Any) -> Factor:
     if isinstance(value, values.PER_ROW):
         return as_factor(value)
     if not isinstance(value, str | float | bool):
-        raise Error(
-            f"Text can be compared with one value, not {values.describe(value)}. For several, use %in%."
-        )
+        raise Error(f"Text can be compared with one value, not {describe(value)}. For several, use %in%.")
     return Factor(np.array([0 if value == value else -1]), (label(value),), "text")
 
 
@@ -90,7 +88,7 @@ def _ranking(left: Any, right: Any, texts: list[str]) -> list[str]:
     for side in (left, right):
         if isinstance(side, Factor) and side.kind == "ordered":
             if unknown := [text for text in texts if text not in side.labels]:
-                raise Error(f"{unknown[0]!r} is not a level of {values.describe(side)}.")
+                raise Error(f"{unknown[0]!r} is not a level of {describe(side)}.")
             return list(side.labels)
     for side, other in ((left, right), (right, left)):
         if _is_text(side) and (not _is_text(other) or getattr(side, "kind", "text") != "text"):
@@ -138,9 +136,7 @@ def seq(from_: Any, to: Any, by: Any = None, length_out: Any = None) -> tuple[fl
 
 def combine(*parts: Any) -> tuple[Any, ...]:
     """R: ``c``."""
-    combined = tuple(
-        item for value in parts if value is not None for item in values.items("Each item", value)
-    )
+    combined = tuple(item for part in parts if part is not None for item in values.items("Each item", part))
     if not all(isinstance(item, str | float | bool) for item in combined):
         raise Error("A list can hold only numbers, text, TRUE and FALSE.")
     return combined

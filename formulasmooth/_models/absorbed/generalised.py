@@ -5,10 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from formulasmooth._base import Error, listing
-from formulasmooth._engine.irls import NotConverged
-from formulasmooth._engine.problem import Estimate, GlmProblem
-from formulasmooth._engine.scoring import Iterate, Scoring
-from formulasmooth._engine.theta import maximise
+from formulasmooth._engine import Estimate, GlmProblem, Iterate, NotConverged, Scoring, maximise
 from formulasmooth._models.absorbed.absorber import Absorber, dummies_of
 from formulasmooth._models.absorbed.bias import bias_notes, counts_trials, refuse_few_trials
 from formulasmooth._models.absorbed.large_factor import factor_least_squares, factor_state, other_columns

@@ -11,13 +11,9 @@ from typing import cast
 import numpy as np
 
 from formulasmooth._base import Mask, Matrix, Positions, Vector, cached, dot
-from formulasmooth._engine import irls
-from formulasmooth._engine.irls import NotConverged
+from formulasmooth._engine import Estimate, GlmProblem, Iterate, NotConverged, Scoring, Summed, irls
 from formulasmooth._engine.newton import newton_states
-from formulasmooth._engine.objective import Summed
-from formulasmooth._engine.problem import Estimate, GlmProblem
 from formulasmooth._engine.rows import LARGEST_SUM, Blocks, HeldRows, RowPass, Submatrix
-from formulasmooth._engine.scoring import Iterate, Scoring
 from formulasmooth._engine.separation import SAFE_SHARE
 from formulasmooth._families import Family, NegativeBinomial
 from formulasmooth._families.joint import joint

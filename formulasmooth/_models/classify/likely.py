@@ -8,11 +8,8 @@ import numpy as np
 from scipy.linalg.lapack import dtrtri
 
 from formulasmooth._base import Deferred, Error, Mask, Matrix, Positions, Vector, cached, each
+from formulasmooth._engine import Leverages, PenalisedFit, ResponseRows, row_blocks
 from formulasmooth._engine.concave import ridged_cholesky
-from formulasmooth._engine.leverage import Leverages
-from formulasmooth._engine.maximum import PenalisedFit
-from formulasmooth._engine.objective import ResponseRows
-from formulasmooth._engine.shared_columns import row_blocks
 from formulasmooth._formula import Term
 from formulasmooth._models.classify.odds import Odds
 from formulasmooth._models.mixed.equations import MarginalEquations

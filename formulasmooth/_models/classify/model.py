@@ -88,10 +88,6 @@ def classify(
         their shares of the rows. Random terms are fitted by maximum likelihood, with ``glmer``'s
         ``quadrature``, unless there are smooths or ``reml=True``.
 
-    Returns
-    -------
-    ClassifierFit
-
     Examples
     --------
     >>> fit = fs.classify("Species ~ .", fs.datasets.load("iris"))

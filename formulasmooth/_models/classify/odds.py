@@ -14,8 +14,8 @@ import pandas as pd
 from scipy.special import logit
 
 from formulasmooth._base import Matrix, Positions, Vector
-from formulasmooth._engine.objective import LinearPredictor, ResponseRows, unless_ones
-from formulasmooth._engine.shared_columns import SharedColumnRows
+from formulasmooth._engine import ResponseRows, SharedColumnRows
+from formulasmooth._engine.objective import LinearPredictor, unless_ones
 from formulasmooth._families.multinomial import Multinomial
 from formulasmooth._families.ordinal import ProportionalOdds
 from formulasmooth._formula import label

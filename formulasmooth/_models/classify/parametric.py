@@ -11,11 +11,9 @@ from scipy.linalg import block_diag
 from scipy.special import softmax
 
 from formulasmooth._base import Matrix, Points, Positions, Vector, cached, progress, require_memory
+from formulasmooth._engine import NotConverged, PenalisedFit, ResponseRows, RowObjective, Shrinkage
 from formulasmooth._engine.concave import ConcaveFit, maximum_or_limit
 from formulasmooth._engine.far_rows import NewtonBasis
-from formulasmooth._engine.irls import NotConverged
-from formulasmooth._engine.maximum import PenalisedFit, Shrinkage
-from formulasmooth._engine.objective import ResponseRows, RowObjective
 from formulasmooth._engine.rows import Submatrix
 from formulasmooth._engine.separation import has_maximum
 from formulasmooth._models.classify.likely import Likely, require_size

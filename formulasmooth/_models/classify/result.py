@@ -52,7 +52,9 @@ class ClassifierFit(Fit):
     k, bandwidth, span = SmoothFit.k, SmoothFit.bandwidth, SmoothFit.span
 
     def _undefined(self, member: str, owners: str) -> Undefined:
-        return Undefined(f"A classifier with method={self.method!r} has no {member}. It is for {owners}.")
+        return Undefined(
+            f"A classifier with method={self.method!r} has no {member}. That belongs to {owners}."
+        )
 
     def _harden(self, scores: Matrix, threshold: float | None) -> Positions:
         if threshold is not None and len(self._state.labels.classes) > 2:

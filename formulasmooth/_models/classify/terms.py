@@ -10,10 +10,9 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from formulasmooth._base import Error, Matrix, Positions, Vector, cached, serial_blas
-from formulasmooth._engine.irls import NotConverged
+from formulasmooth._engine import NotConverged, ResponseRows
 from formulasmooth._engine.mixed.approximation import read_quadrature
 from formulasmooth._engine.mixed.marginal import total_edf
-from formulasmooth._engine.objective import ResponseRows
 from formulasmooth._families import Logit
 from formulasmooth._families.binomial import Binomial
 from formulasmooth._families.joint import joint

@@ -58,10 +58,6 @@ def density(
     bounds : (low, high), or one such pair per variable, optional
         Limits that the variable cannot pass; None leaves a side open. Mass beyond them is reflected back.
 
-    Returns
-    -------
-    DensityFit
-
     Examples
     --------
     >>> round(fs.density("~ eruptions", fs.datasets.load("faithful")).bandwidth, 4)

@@ -9,8 +9,7 @@ from typing import cast
 import numpy as np
 
 from formulasmooth._base import dot, serial_blas
-from formulasmooth._engine.maximum import PenalisedFit
-from formulasmooth._engine.objective import ResponseRows, RowObjective
+from formulasmooth._engine import PenalisedFit, ResponseRows, RowObjective
 from formulasmooth._families import Family, NegativeBinomial, response_rows
 from formulasmooth._families.joint import joint
 from formulasmooth._models.gam.criterion import Point

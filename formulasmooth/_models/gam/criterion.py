@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from formulasmooth._base import Matrix, Vector
-from formulasmooth._engine.theta import Theta
+from formulasmooth._engine import Theta
 from formulasmooth._families.saturated import LOG_TWO_PI, Saturated
 
 NO_DF_LEFT = 1e-8  # as a share of the rows. GCV is then rounding error over rounding error

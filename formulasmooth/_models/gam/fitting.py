@@ -9,12 +9,9 @@ import numpy as np
 
 from formulasmooth._base import Mask, Vector
 from formulasmooth._dask.scoring import PartitionedProblem
-from formulasmooth._engine import irls
-from formulasmooth._engine.irls import NotConverged
+from formulasmooth._engine import GlmProblem, Iterate, NotConverged, PenalisedScoring, Problem, irls
 from formulasmooth._engine.newton import MOST_STEPS
-from formulasmooth._engine.problem import GlmProblem, Problem
 from formulasmooth._engine.rows import HeldRows, ModelRows, Pass, RowPass
-from formulasmooth._engine.scoring import Iterate, PenalisedScoring
 from formulasmooth._families import Family, NegativeBinomial
 from formulasmooth._families.links import EPS
 from formulasmooth._families.saturated import normal
@@ -200,9 +197,8 @@ def _start_at(
 
 
 def _from_guess(problem: GlmProblem, rows: HeldRows, penalties: Penalties) -> Start:
-    start = _start_at(
-        problem, rows, np.zeros(len(rows.shift)), irls.at_guess(problem.family, rows), penalties
-    )
+    guess = irls.at_guess(problem.family, rows)
+    start = _start_at(problem, rows, np.zeros(len(rows.shift)), guess, penalties)
     return start._replace(state=irls.first_step(start.scoring(start.logs), start.state))
 
 

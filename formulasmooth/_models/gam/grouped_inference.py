@@ -10,11 +10,9 @@ import numpy as np
 from scipy.special import chdtrc, fdtrc
 
 from formulasmooth._base import Matrix, Positions, Vector, cached, require_memory
-from formulasmooth._engine.maximum import PenalisedFit
+from formulasmooth._engine import PenalisedFit, Summed, group_products, information_times
 from formulasmooth._engine.mixed.fitting import choices_of
 from formulasmooth._engine.mixed.marginal import VARIANCE_STEP, degrees_of_freedom, widened
-from formulasmooth._engine.objective import Summed
-from formulasmooth._engine.quadratic import group_products, information_times
 from formulasmooth._models.gam.criterion import Point
 from formulasmooth._models.gam.inference import Inference, root_slope
 from formulasmooth._models.gam.smooth_tests import SmoothTest, tail

@@ -11,10 +11,9 @@ import numpy as np
 from scipy.linalg.lapack import dpotrf, dtrtri
 
 from formulasmooth._base import Matrix, Vector, fieldwise
-from formulasmooth._engine.irls import FISHER_STEPS, NotConverged, iterate
+from formulasmooth._engine import Iterate, NotConverged, PenalisedScoring, Theta
+from formulasmooth._engine.irls import FISHER_STEPS, iterate
 from formulasmooth._engine.rows import HeldRows, ModelRows, RowPass, both
-from formulasmooth._engine.scoring import Iterate, PenalisedScoring
-from formulasmooth._engine.theta import Theta
 from formulasmooth._families import Family, NegativeBinomial
 from formulasmooth._families.family import Derivatives
 from formulasmooth._models.gam.criterion import Fitted, WeightDerivatives

@@ -15,9 +15,8 @@ from formulasmooth._dask.knots import PartitionedRows
 from formulasmooth._dask.likelihood import PartitionedLikelihood, closed, problem_on_partitions
 from formulasmooth._dask.partitions import is_partitioned
 from formulasmooth._dask.source import call_on_partitions
-from formulasmooth._engine.irls import NotConverged
-from formulasmooth._engine.problem import Estimate, P, Problem
-from formulasmooth._engine.scoring import Iterate
+from formulasmooth._engine import Estimate, Iterate, NotConverged, Problem
+from formulasmooth._engine.problem import P
 from formulasmooth._engine.separation import with_infinities
 from formulasmooth._families import Family, read_response, response_rows, with_parts
 from formulasmooth._families.names import family_named
@@ -92,10 +91,6 @@ def gam(
         Whether a second penalty on each smooth's straight line may take the whole term out.
     knots : mapping, optional
         A variable's knots, or the two ends of its cycle.
-
-    Returns
-    -------
-    AdditiveFit
 
     Examples
     --------
@@ -234,7 +229,7 @@ def _fit(
         likelihood = kind(replace(problem, family=chosen.family), estimate)
         held, weight = (basis, *problem.smoother_rows(estimate)[1:]), estimate.state.sums.weight
         given = {"deviance": estimate.deviance, "pearson_statistic": _fletcher(problem, estimate)}
-    smoother, directions = Additive(*held, chosen, order, problem.limits, weight), likelihood.directions
+    smoother, directions = Additive(held, chosen, order, problem.limits, weight), likelihood.directions
     warn_if_doubtful(design, chosen.unpenalised)
     fitted = chosen.point.fitted
     point = chosen.point._replace(fitted=None)  # the statistics need not keep the last pass over the rows

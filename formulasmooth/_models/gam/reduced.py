@@ -7,9 +7,8 @@ import numpy as np
 
 from formulasmooth._base import Matrix, Vector
 from formulasmooth._dask.scoring import PartitionedProblem
-from formulasmooth._engine.problem import GlmProblem, Problem
+from formulasmooth._engine import GlmProblem, Problem, from_gram
 from formulasmooth._engine.rows import ModelRows, Pass
-from formulasmooth._engine.scoring import from_gram
 from formulasmooth._models.gam.criterion import Fitted
 from formulasmooth._numerics import QRFactor, Solution, each_block, gram_triangle, reduce, solve, triangle_of
 from formulasmooth._numerics.penalised import solve_penalised, square_triangle

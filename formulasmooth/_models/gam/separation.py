@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from formulasmooth._base import Error, Matrix, Points, listing
-from formulasmooth._engine.irls import NotConverged
-from formulasmooth._engine.problem import Problem, Separation
+from formulasmooth._engine import NotConverged, Problem, Separation
 from formulasmooth._engine.rows import Pass, Submatrix
 from formulasmooth._engine.separation import coefficient_signs, may_be_separated
 from formulasmooth._formula import Term

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from formulasmooth._base import Error, Vector
-from formulasmooth._engine.irls import NotConverged
+from formulasmooth._engine import NotConverged
 from formulasmooth._models.gam.criterion import Point
 from formulasmooth._models.gam.reduced import Reduced
 from formulasmooth._models.gam.search import PenaltySearch

@@ -9,13 +9,11 @@ from typing import Any, cast
 import numpy as np
 
 from formulasmooth._base import Error, Matrix, Vector, cached
-from formulasmooth._engine.irls import NotConverged
-from formulasmooth._engine.maximum import PenalisedFit
+from formulasmooth._engine import NotConverged, PenalisedFit, QuadraticObjective, ResponseRows, RowObjective
 from formulasmooth._engine.mixed.descent import Candidate, blas_threads, minimise
 from formulasmooth._engine.mixed.fitting import choices_of, require_unexplained, snapped
 from formulasmooth._engine.mixed.marginal import MarginalDeviance, PredictionError
-from formulasmooth._engine.objective import Objective, ResponseRows, RowObjective
-from formulasmooth._engine.quadratic import QuadraticObjective
+from formulasmooth._engine.objective import Objective
 from formulasmooth._families import Density, Family, response_rows
 from formulasmooth._families.links import EPS
 from formulasmooth._families.saturated import LOG_TWO_PI, Saturated, saturated

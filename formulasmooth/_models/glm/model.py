@@ -8,8 +8,7 @@ from formulasmooth._base.choices import FamilyName, LinkName
 from formulasmooth._dask.likelihood import PartitionedLikelihood, closed, problem_on_partitions
 from formulasmooth._dask.partitions import is_partitioned
 from formulasmooth._dask.source import call_on_partitions
-from formulasmooth._engine.problem import GlmProblem
-from formulasmooth._engine.theta import maximise
+from formulasmooth._engine import GlmProblem, maximise
 from formulasmooth._families import Family, read_response, with_parts
 from formulasmooth._families.names import family_named
 from formulasmooth._models.absorbed.generalised import absorbed_glm, glm_by_elimination

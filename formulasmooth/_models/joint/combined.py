@@ -7,9 +7,8 @@ from typing import Any, cast
 import numpy as np
 
 from formulasmooth._base import Deferred, Error, Mask, Matrix, Vector, listing
-from formulasmooth._engine.maximum import PenalisedFit, Shrinkage, ascend
+from formulasmooth._engine import PenalisedFit, ResponseRows, Shrinkage, ascend
 from formulasmooth._engine.mixed.fitting import require_dense_block
-from formulasmooth._engine.objective import ResponseRows
 from formulasmooth._families import Family, response_rows
 from formulasmooth._families.joint import joint
 from formulasmooth._formula import DesignRows, ModelFrame

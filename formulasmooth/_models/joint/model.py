@@ -10,15 +10,9 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from formulasmooth._base import Matrix, Positions, Vector, cached, fieldwise, require_memory
-from formulasmooth._engine.irls import NotConverged
-from formulasmooth._engine.maximum import STALLED, TOLERANCE, PenalisedFit, Shrinkage, ascend
-from formulasmooth._engine.objective import (
-    LinearPredictor,
-    Objective,
-    ResponseRows,
-    RowObjective,
-    unless_ones,
-)
+from formulasmooth._engine import NotConverged, PenalisedFit, ResponseRows, RowObjective, Shrinkage, ascend
+from formulasmooth._engine.maximum import STALLED, TOLERANCE
+from formulasmooth._engine.objective import LinearPredictor, Objective, unless_ones
 from formulasmooth._engine.rows import PILOT_ROWS, Submatrix, pilot_rows
 from formulasmooth._families import Family, JointFamily, response_rows
 from formulasmooth._families.joint import joint

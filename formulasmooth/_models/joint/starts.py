@@ -8,7 +8,8 @@ import numpy as np
 from scipy.special import logit
 
 from formulasmooth._base import Mask, Vector
-from formulasmooth._engine.objective import LinearPredictor, ResponseRows
+from formulasmooth._engine import ResponseRows
+from formulasmooth._engine.objective import LinearPredictor
 from formulasmooth._families import Family, JointFamily
 
 CLEAR_LOGIT = 3.0

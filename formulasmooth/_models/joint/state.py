@@ -8,11 +8,10 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from formulasmooth._base import Deferred, Matrix, Vector, dot, warn
-from formulasmooth._engine.maximum import PenalisedFit
+from formulasmooth._engine import PenalisedFit, ResponseRows, Summed
 from formulasmooth._engine.mixed.fitting import VarianceSearch
 from formulasmooth._engine.mixed.marginal import total_edf
 from formulasmooth._engine.mixed.uncertainty import Variances
-from formulasmooth._engine.objective import ResponseRows, Summed
 from formulasmooth._families import JointFamily
 from formulasmooth._formula import Term
 from formulasmooth._models.joint.combined import CombinedEquations, combined_predictor

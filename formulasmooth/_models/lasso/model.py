@@ -7,9 +7,8 @@ import numpy as np
 
 from formulasmooth._base import Deferred, Error, Vector, dot, one_of, serial_blas
 from formulasmooth._base.errors import is_number, refuse_unused, whole
-from formulasmooth._engine.problem import Estimate
+from formulasmooth._engine import Estimate, Iterate
 from formulasmooth._engine.rows import RowPass
-from formulasmooth._engine.scoring import Iterate
 from formulasmooth._families import read_response
 from formulasmooth._families.names import family_named
 from formulasmooth._models.lasso.path import ElasticNet, LassoRows, PathPoint

@@ -53,10 +53,6 @@ def locpoly(
         In place of ``bandwidth``: the effective degrees of freedom to reach, with bandwidths that are a
         common multiple of the predictors' standard deviations.
 
-    Returns
-    -------
-    SmoothFit
-
     Examples
     --------
     >>> fit = fs.locpoly("accel ~ times", fs.datasets.load("mcycle"))

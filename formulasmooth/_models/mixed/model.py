@@ -11,15 +11,14 @@ import numpy as np
 
 from formulasmooth._base import Deferred, Error, Vector, listing, one_of, serial_blas
 from formulasmooth._base.choices import FamilyName, LinkName
-from formulasmooth._engine.irls import NotConverged
-from formulasmooth._engine.maximum import PenalisedFit, Shrinkage
+from formulasmooth._engine import NotConverged, PenalisedFit, ResponseRows, Shrinkage
 from formulasmooth._engine.mixed import fitting
 from formulasmooth._engine.mixed.approximation import maximised, read_quadrature
 from formulasmooth._engine.mixed.fitting import VarianceSearch
 from formulasmooth._engine.mixed.laplace import LaplaceDeviance
 from formulasmooth._engine.mixed.profiled import ProfiledDeviance
 from formulasmooth._engine.mixed.uncertainty import Satterthwaite, Variances
-from formulasmooth._engine.objective import LinearPredictor, ResponseRows, unless_ones
+from formulasmooth._engine.objective import LinearPredictor, unless_ones
 from formulasmooth._families import Family, Log, NegativeBinomial, read_response, with_parts
 from formulasmooth._families.joint import joint
 from formulasmooth._families.names import family_named
@@ -289,9 +288,8 @@ def _state(
     both = fitting.coefficients_at(optimum, basis, fixed.solution.effects[:, 0])
     groups = GroupSmoother(criterion.columns, weights, scales, y, both)
     population = PopulationSmoother(fixed, groups, variances.fixed_triangle)
-    workings = workings_of(
-        source, LINEAR if linear else GENERALISED, groups, likelihood=likelihood, own=search
-    )
+    method = LINEAR if linear else GENERALISED
+    workings = workings_of(source, method, groups, likelihood=likelihood, own=search)
     random = GroupedEffects(criterion.columns, scales, both)
     workings = replace(workings, of_coefficients=population, points=basis.columns, random=random)
     parameters = fixed.root.shape[1] + optimum.variances + likelihood.family.extra_parameters

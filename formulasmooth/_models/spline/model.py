@@ -44,10 +44,6 @@ def smooth_spline(
     edf : float, optional
         In place of ``penalty``: the effective degrees of freedom. R: ``df``.
 
-    Returns
-    -------
-    SmoothFit
-
     Examples
     --------
     >>> fit = fs.smooth_spline("accel ~ times", fs.datasets.load("mcycle"))

@@ -10,14 +10,12 @@ from typing import Any
 import numpy as np
 
 from formulasmooth._base import Matrix, Points, Positions, Vector, cached, require_memory
-from formulasmooth._engine.irls import NotConverged
-from formulasmooth._engine.maximum import PenalisedFit, Shrinkage, ascend
-from formulasmooth._engine.objective import ResponseRows, RowObjective
+from formulasmooth._engine import NotConverged, PenalisedFit, ResponseRows, RowObjective, Shrinkage, ascend
 from formulasmooth._families import Poisson
 from formulasmooth._families.joint import joint
 from formulasmooth._models.joint.axes import joined, part_axes
 from formulasmooth._models.joint.model import JointModel, pilot
-from formulasmooth._models.survival.objective import ConditionalRows, TimeRows
+from formulasmooth._models.survival.objective import EventRows
 from formulasmooth._numerics import solve
 from formulasmooth._smoothing import Submodel, Submodels
 from formulasmooth._state import InMemory
@@ -36,11 +34,11 @@ NO_MAXIMUM = (
 class SurvivalModel(JointModel):
     """Any scale is one more axis, along which no estimate of the basis moves."""
 
-    rotated: TimeRows | ConditionalRows
+    rotated: EventRows
     has_expectation = False
 
     @classmethod
-    def on_rows(cls, source: InMemory, bare: TimeRows | ConditionalRows, events: float) -> "SurvivalModel":
+    def on_rows(cls, source: InMemory, bare: EventRows, events: float) -> "SurvivalModel":
         """``bare`` has no columns yet. ``events`` is about the information of a column of variance 1."""
         design, points = source.design, build_basis(source.frame, None)
         require_memory(3 * math.prod(points.shape), f"A model of {source.n:,} rows", "Use fewer terms.")
@@ -79,7 +77,7 @@ class SurvivalModel(JointModel):
 class SurvivalSubmodels(Submodels):
     """The rank counts any scale. The deviance is that of the rows, plus a constant."""
 
-    rows: TimeRows | ConditionalRows
+    rows: EventRows
     x: Points
     has_intercept: bool
     constant: float

@@ -8,7 +8,8 @@ from typing import Any, cast
 import numpy as np
 
 from formulasmooth._base import Matrix, R, Vector
-from formulasmooth._engine.objective import LinearPredictor, ResponseRows, Summed
+from formulasmooth._engine import ResponseRows, Summed
+from formulasmooth._engine.objective import LinearPredictor
 from formulasmooth._numerics import Elimination, QRFactor, reduce
 from formulasmooth._numerics.coupled import CoupledElimination, CoupledProducts
 
@@ -103,3 +104,6 @@ class ConditionalRows(ResponseRows):
 
     def determinant_gradient(self, coefficients: Vector, root: Matrix, groups: Elimination | None) -> Vector:
         return self.gradient(self.traced(self.at(coefficients).trace_gradient, root, groups)[None])
+
+
+EventRows = TimeRows | ConditionalRows

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import chdtrc, ndtr
 
 from formulasmooth._base import listing
-from formulasmooth._engine.objective import Summed
+from formulasmooth._engine import Summed
 from formulasmooth._models.survival.proportional import proportional_hazards
 from formulasmooth._models.survival.rows import concordance_of, likelihood_of
 from formulasmooth._report import Block, TableBlock, Text, degrees, number, p_values, together

@@ -7,13 +7,13 @@ from typing import Any, NoReturn, cast
 import numpy as np
 
 from formulasmooth._base import Mask, Matrix, Undefined, Vector, cached, warn
-from formulasmooth._engine.maximum import PenalisedFit
+from formulasmooth._engine import PenalisedFit
 from formulasmooth._families.censored import CensoredTimes, SurvivalFamily
 from formulasmooth._formula import ModelFrame
 from formulasmooth._formula.functions.survival import ENDS, EXACT, INTERVAL
 from formulasmooth._models.survival.concordance import concordance
 from formulasmooth._models.survival.model import SurvivalSubmodels
-from formulasmooth._models.survival.objective import ConditionalRows, TimeRows
+from formulasmooth._models.survival.objective import ConditionalRows, EventRows, TimeRows
 from formulasmooth._models.survival.partial import Risks
 from formulasmooth._models.survival.response import kind_of
 from formulasmooth._models.survival.risk_sets import RiskSets
@@ -129,7 +129,7 @@ class SurvivalLikelihood(Likelihood):
     """The maximum, with any scale free."""
 
     family: SurvivalFamily
-    rows: TimeRows | ConditionalRows
+    rows: EventRows
     fit: PenalisedFit
     axes: Matrix
     constant: float  # what the deviance of the times adds to that of their logarithms

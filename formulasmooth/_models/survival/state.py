@@ -16,7 +16,7 @@ from formulasmooth._models.gam.prediction import CombinedPredictions
 from formulasmooth._models.joint.combined import combined_predictor
 from formulasmooth._models.joint.state import Maximum, joint_predictor
 from formulasmooth._models.survival.model import SurvivalModel
-from formulasmooth._models.survival.objective import ConditionalRows, TimeRows
+from formulasmooth._models.survival.objective import EventRows, TimeRows
 from formulasmooth._models.survival.rows import SurvivalEquations, SurvivalLikelihood, concordance_of
 from formulasmooth._report.leverage import leverage
 from formulasmooth._state import Feature, InMemory, Method, TermTest, Workings
@@ -90,11 +90,7 @@ def _plots(state: RegressionState) -> dict[str, Any]:
 
 @serial_blas()
 def fitted_state(
-    source: InMemory,
-    family: SurvivalFamily,
-    bare: TimeRows | ConditionalRows,
-    events: float,
-    constant: float = 0,
+    source: InMemory, family: SurvivalFamily, bare: EventRows, events: float, constant: float = 0
 ) -> RegressionState:
     """``events`` is their total weight, and ``constant`` what the deviance adds to that of these rows."""
     design, model = source.design, SurvivalModel.on_rows(source, bare, events)
@@ -107,7 +103,7 @@ def fitted_state(
         found = Maximum(fit := model.maximum(), model.rotated, {"choices": {"maximum": fit.coefficients}})
         edf, random = len(model.penalties.owners), None
     given: dict[str, Any] = {"penalties": {}} | found.statistics
-    rows = cast(TimeRows | ConditionalRows, found.rows)
+    rows = cast(EventRows, found.rows)
     fit = found.fit.with_constants_free() if family.extra_parameters else found.fit
     likelihood = SurvivalLikelihood(family, rows, fit, model.axes, constant, source.frame)
     workings = Workings(source=source, method=method_of(family, design), likelihood=likelihood)

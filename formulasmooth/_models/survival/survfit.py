@@ -52,10 +52,6 @@ def survfit(
     weights : str, Series or array, optional
         Whole numbers count rows. As in R, any others are sampling weights, and make the errors robust.
 
-    Returns
-    -------
-    SurvivalCurves
-
     Examples
     --------
     >>> fit = fs.survfit("Surv(time, status) ~ sex", fs.datasets.load("lung"))
@@ -140,8 +136,8 @@ class SurvivalCurves(Fit):
         causes = causes_of(self._state.design)[1:] or ["event"]
         by_cause: list[list[StepCurve]] = [self._estimate.incidence(j + 1) for j in range(len(causes))]
         blocks = []
-        for at, *causes in zip(self._times(times), *by_cause, strict=True):
-            values = np.hstack([curve.at(at, level) for curve in causes]).reshape(-1, len(curves.ESTIMATES))
+        for at, *of_group in zip(self._times(times), *by_cause, strict=True):
+            values = np.hstack([curve.at(at, level) for curve in of_group]).reshape(-1, len(curves.ESTIMATES))
             blocks.append(np.column_stack([np.repeat(at, len(causes)), values]))
         table = self._table(blocks, ["time", *curves.ESTIMATES])
         table.insert(table.columns.get_loc("estimate"), "cause", np.resize(causes, len(table)), True)

@@ -139,9 +139,8 @@ def effect_limits(fits: Sequence[Curve], residuals: Sequence[Vector]) -> tuple[f
         low, high = _widened(low, high, _finite([edge for band in bands for edge in band]), reach)
     known = [_finite([each]) for each in residuals]
     # However small the effects, the middle half of the residuals stays in view, to show how small they are.
-    middles = [
-        np.quantile(y[evenly_spaced(len(y), points.MOST_POINTS)], [0.25, 0.75]) for y in known if len(y)
-    ]
+    samples = (y[evenly_spaced(len(y), points.MOST_POINTS)] for y in known if len(y))
+    middles = [np.quantile(y, [0.25, 0.75]) for y in samples]
     low, high = _widened(low, high, _finite(middles), np.inf)
     ends = [np.array(finite_range(y)) for y in known if len(y)]
     low, high = _widened(low, high, _finite(ends), ROOM * (high - low))

@@ -125,7 +125,9 @@ def _swept(
     (name, given), *others = sweep.items()
     values = list(given) if np.iterable(given) and not isinstance(given, str) else []
     if others or not values:
-        raise Error(f"A sweep takes one argument and a list of values, as in edf=[3, 5, 8], not {sweep!r}.")
+        raise Error(
+            f"A sweep takes one argument and a list of its values, as in edf=[3, 5, 8], not {sweep!r}."
+        )
     if name in ("formula", "data", "weights", "env"):
         raise Error(f"A sweep keeps the rows and the design, so {name}= cannot vary. Sweep a tuning value.")
     if rows is not None and not len(rows):

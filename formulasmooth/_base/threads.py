@@ -148,16 +148,19 @@ def as_worker() -> Iterator[None]:
         _worker.active = was
 
 
-def each(work: Callable[[T], R], items: Sequence[T], label: str = "Fitting") -> Iterator[R]:
+def each(
+    work: Callable[[T], R], items: Sequence[T], label: str = "Fitting", pool: bool = True
+) -> Iterator[R]:
     """``map(work, items)`` on a pool of threads, in order, with few results held at once.
 
     The pool lasts for one call, so it is safe after a fork. Ctrl-C waits for the items in hand, so keep
     each one short, or loop in it through ``progress``. A call from inside a worker runs in that worker.
+    Work made of many short NumPy calls is quicker without the ``pool``, whose threads would share one lock.
     """
     if len(items) < 2 or getattr(_worker, "active", False):
         return map(work, items)
     # BLAS is held for each item, and not across a yield: a traceback can keep a generator open for ever.
-    work, count = serial_blas()(work), min(cores(), len(items))
+    work, count = serial_blas()(work), min(cores(), len(items)) if pool else 1
     return progress(_pooled(work, items, count) if count > 1 else map(work, items), len(items), label)
 
 

@@ -22,6 +22,7 @@ from formulasmooth._numerics.nested import penalised_products
 
 BLOCK_ROWS = 16384  # a family's temporary arrays then stay in the processor's cache
 WHOLE_ROWS = 4 * BLOCK_ROWS  # with no more, blocks save less than it costs to gather their values
+POOL_WIDTH = 32  # with fewer coefficients, a block is mostly short calls, and threads slow it
 DIFFERENCE = 3e-5  # of a linear predictor; a central difference of the information then has nine digits
 
 
@@ -110,8 +111,8 @@ class ResponseRows:
         if (n := len(self.y)) <= WHOLE_ROWS:
             return of_block(slice(None))
         out = Density(np.empty(n), np.empty((len(eta), n)), np.empty((len(eta), len(eta), n)))
-        for rows, own in zip(parts := blocks(n, BLOCK_ROWS), each(of_block, parts), strict=True):
-            out.log[rows], out.score[:, rows], out.information[:, :, rows] = own
+        for rows in blocks(n, BLOCK_ROWS):  # a block takes less time than it would to hand it to a thread
+            out.log[rows], out.score[:, rows], out.information[:, :, rows] = of_block(rows)
         return out
 
     def first_information(self, coefficients: Vector) -> Vector:
@@ -173,10 +174,7 @@ class ResponseRows:
     def covariances(self, root: Matrix, groups: Elimination | None) -> Matrix:
         """Those of each row's linear predictors, with shape (K, K, n). The arguments give V."""
         if not self.groups and len(self.y) > BLOCK_ROWS:
-            parts = each(
-                lambda rows: self.take(rows).covariances(root, None), blocks(len(self.y), BLOCK_ROWS)
-            )
-            return np.concatenate(list(parts), axis=2)
+            return ResponseRows.reduce(self, lambda rows: rows.covariances(root, None), np.dstack)
         spreads, out = self.spreads(root), np.zeros((len(self.linear), len(self.linear), len(self.y)))
         if groups and self.groups:
             out[0, 0] = groups.unit_variances(self.groups)
@@ -202,7 +200,8 @@ class ResponseRows:
         """``work`` on blocks of the rows, merged. Groups join the rows, which are then one block."""
         if self.groups or len(self.y) <= BLOCK_ROWS:
             return work(self)
-        return merge(list(each(lambda rows: work(self.take(rows)), blocks(len(self.y), BLOCK_ROWS))))
+        parts = blocks(len(self.y), BLOCK_ROWS)
+        return merge(list(each(lambda rows: work(self.take(rows)), parts, pool=self.width >= POOL_WIDTH)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -72,14 +72,14 @@ class Blocks:
         return used, block[:, used]
 
     def each(self, work: Callable[[Any, Any, Matrix], R]) -> Any:
-        """Call ``work(rows, columns, block)`` for each block, on all cores."""
+        """Call ``work(rows, columns, block)`` for each block, on all cores unless the matrix is narrow."""
         held = self._held
 
         def of_part(i: int) -> R:
             with np.errstate(all="ignore"):  # a step that is too long overflows, and is then refused
                 return work(self.parts[i], *(held[i] if held else self._load(self.parts[i])))
 
-        return each(of_part, range(len(self.parts)))
+        return each(of_part, range(len(self.parts)), pool=self.x.shape[1] >= WIDE / 4)
 
     def times(self, coefficients: Matrix) -> Matrix:
         """The product with a vector or a matrix."""

@@ -77,14 +77,15 @@ def model_job(name: str, function: str, n: int, target: float, kernel: Python | 
     )
 
 
-def after_the_fit(name: str, work: Callable[[Any], object], code: str) -> Job:
-    """A call on a fresh Cox model of a million rows with late entry and distinct times."""
+def after_the_fit(name: str, work: Callable[[Any], object], code: str) -> list[Job]:
+    """A call on a fresh Cox model with late entry and distinct times. R is too slow for a million rows."""
     formula = f"Surv(entry, time, status) ~ {TERMS}"
-    peer = R(code, ("survival",), f"m <- coxph({formula}, d, x = TRUE)")
+    peers = {"R": R(code, ("survival",), f"m <- coxph({formula}, d, x = TRUE)")}
     ours = Python(work, prepare=lambda data: fs.coxph(formula, data))
-    return Job(
-        f"{name} of `coxph`, 1e6 x 10, late entry", partial(cohort, 10**6, False), ours, {"R": peer}, 2
-    )
+    return [
+        Job(f"{name} of `coxph`, 2e4 x 10, late entry", partial(cohort, 20_000, False), ours, peers, 2),
+        Job(f"{name} of `coxph`, 1e6 x 10, late entry", partial(cohort, 10**6, False), ours),
+    ]
 
 
 JOBS = [
@@ -112,8 +113,10 @@ JOBS = [
             )
         },
     ),
-    after_the_fit("Schoenfeld residuals", lambda fit: fit.schoenfeld_residuals, 'residuals(m, "schoenfeld")'),
-    after_the_fit("robust errors", lambda fit: fit.vcov(cov="HC0"), 'crossprod(residuals(m, "dfbeta"))'),
-    after_the_fit("concordance", lambda fit: fit.concordance, "concordance(m)"),
-    after_the_fit("the test of proportional hazards", lambda fit: fit.proportional_hazards(), "cox.zph(m)"),
+    *after_the_fit(
+        "Schoenfeld residuals", lambda fit: fit.schoenfeld_residuals, 'residuals(m, "schoenfeld")'
+    ),
+    *after_the_fit("robust errors", lambda fit: fit.vcov(cov="HC0"), 'crossprod(residuals(m, "dfbeta"))'),
+    *after_the_fit("concordance", lambda fit: fit.concordance, "concordance(m)"),
+    *after_the_fit("the test of proportional hazards", lambda fit: fit.proportional_hazards(), "cox.zph(m)"),
 ]

@@ -38,9 +38,7 @@ def _pooled(x: Any, na_rm: Any) -> Sample:
     """A column or a list of numbers. Missing values are skipped, unless R's ``na.rm`` forbids it."""
     sample = numeric(x) if isinstance(x, Sample) else Sample(constants("The argument", x))
     if not flag("na.rm", na_rm) and sample.map(lambda values: 1.0 * np.isnan(values)).extremes()[1]:
-        raise Error(
-            "Some values are missing, so with na.rm=FALSE this would be missing too. Leave na.rm out."
-        )
+        raise Error("Some values are missing, so with na.rm=FALSE this would be missing too. Omit na.rm.")
     return sample
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -29,6 +29,7 @@ from formulasmooth._terms.grouped import Rotation
 from formulasmooth._terms.penalties import Penalties
 
 ROUGH = 1e-2  # of deviance; a fit that is only a start needs to come no nearer to its maximum
+EXACT = 1e-11  # of both its squared mean and the greatest variance: a row with less variance has none
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,8 +153,9 @@ class JointModel:
                 best = fit
             if best and not (is_thorough and saved is None and best.flat.size):
                 break
-        if best is None:
-            raise self.no_maximum()
+        varies = "dispersion" in self.source.design.parts
+        if best is None or (varies and objective.reduce(partial(_has_exact_row, best.coefficients), any)):
+            raise self.no_maximum(is_exact=best is not None)
         return best
 
     def information(self) -> Vector:
@@ -175,12 +177,12 @@ class JointModel:
         constants = np.ones(self.rows.width - len(self.penalties.free), dtype=bool)
         return starts(joint(self.family), rows or self.rows, np.append(self.penalties.free, constants))
 
-    def no_maximum(self) -> NotConverged:
-        """The error for a search that fails."""
+    def no_maximum(self, is_exact: bool = False) -> NotConverged:
+        """The error for a search that fails, or that ends with some row fitted exactly."""
         family, total = joint(self.family).base, self.source.totals.weight
         if total < self.axes.shape[1] <= self.source.n:
             remedy = f"Weights count as rows, and these sum to only {total:.3g}. Divide them by their mean."
-        elif not family.concave:
+        elif not (family.concave or is_exact):
             remedy = (
                 f'The {family.link.name} link lets a mean leave its range: try link="{family.safe_link}".'
             )
@@ -195,12 +197,17 @@ class JointModel:
         )
 
 
+def _has_exact_row(coefficients: Vector, rows: ResponseRows) -> bool:
+    """The likelihood rises for ever as such a row's variance falls, until rounding feigns a maximum."""
+    mu, *values = (family := cast(JointFamily, rows.family)).arguments(rows.predictors(coefficients))
+    variances = family.base.spread(mu, *values)
+    return bool((variances < EXACT * np.minimum(mu**2, variances.max(initial=0))).any())
+
+
 def objective_on(source: RowSource, on: Callable[[InMemory], ResponseRows]) -> RowObjective:
     """The objective of the rows that ``on`` makes of each partition."""
     unit = source.totals.weight / source.n
-    return RowObjective(
-        lambda work, join: source.reduce(lambda part: on(part).reduce(work, join), join), unit
-    )
+    return RowObjective(lambda work, join: source.reduce(lambda own: on(own).reduce(work, join), join), unit)
 
 
 def pilot(

@@ -80,7 +80,7 @@ def vif(fit: Fit) -> pd.DataFrame:
     parts = [part for part in parts_of(state) if part.design.terms]
     if any(np.isinf(values[part.columns]).any() for part in parts):
         raise Error(
-            "Under separation some coefficients have no variance to inflate. Drop the separating terms."
+            "Under separation some coefficients have no variance to inflate. Drop the terms at fault."
         )
     logs, df = np.hstack([_inflation(estimates, part) for part in parts])
     with np.errstate(over="ignore"):  # with hundreds of columns, the determinant can overflow

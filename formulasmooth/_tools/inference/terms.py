@@ -147,9 +147,7 @@ def dispersion_notes(state: FitState, test: NullDistribution) -> list[str]:
     """What the tests take the dispersion and theta to be, where a reader might assume otherwise."""
     notes = []
     if state.family.estimates_theta:
-        notes.append(
-            "Theta is held at this model's estimate. fs.anova(smaller, larger) estimates it in each."
-        )
+        notes.append("Theta is held at this model's estimate. fs.anova(smaller, larger) refits it in each.")
     if test == "F" and state.family.known_dispersion:
         estimate = number(dispersion(state, test)[0], 5)
         notes.append(f"The F tests use Pearson's estimate of the dispersion, {estimate}.")

@@ -189,7 +189,9 @@ def test_a_fit_saved_without_rows_prints_every_part():
     assert "zero~z" in text and "dispersion~x" in text and "s(x).1" not in text
 
 
-def test_a_row_with_its_own_mean_and_dispersion_is_not_blamed_on_the_groups():
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("model", "terms"), [(fs.glm, "x"), (fs.glmer, "x + (1 | g)"), (fs.gam, "s(x)")])
+def test_a_row_with_its_own_mean_and_dispersion_has_no_maximum(model, terms, seed):
     d = pd.read_csv(Path(__file__).with_name("lone_level.csv"))  # simulated, with one amount in a level of a
     with pytest.raises(fs.Error, match="fitted exactly"):
-        fs.glmer("y ~ x + a + (1 | g)", d, "gamma", zero="~ 1", dispersion="~ a")
+        model(f"y ~ a + {terms}", d.sample(frac=1, random_state=seed), "gamma", zero="~ 1", dispersion="~ a")

@@ -13,7 +13,7 @@ from formulasmooth._plots.drawing.canvas import legend, note, single
 from formulasmooth._plots.drawing.curves import Curve, coloured, curves
 from formulasmooth._plots.drawing.looks import GUIDE, looks
 from formulasmooth._plots.drawing.scales import Scale, name_axes
-from formulasmooth._state import Estimates, FitState, has_errors, linear_form, parts_of
+from formulasmooth._state import CovarianceChoice, Estimates, FitState, has_errors, linear_form, parts_of
 from formulasmooth._state.marginal.grid import Grid, cell_means
 from formulasmooth._state.marginal.scale import mean_scale
 from formulasmooth._state.marginal.settings import Settings
@@ -41,6 +41,7 @@ def plot_means(
     cov: str | None = None,
     cluster: Any = None,
     lags: int | None = None,
+    strata: Any = None,
     color: Any = None,
 ) -> Axes:
     """An interaction plot: the marginal means along x, with a line for each level of ``by`` and class."""
@@ -67,7 +68,10 @@ def plot_means(
             seen = np.unique(columns[name].values)
             quartiles = np.unique(np.nanquantile(columns[name].values, QUARTILES, method="inverted_cdf"))
             settings.at.setdefault(name, seen if len(seen) <= len(QUARTILES) else quartiles)
-    grid, form = Grid(settings, names, groups, weights), linear_form(state, cov, cluster, lags)
+    grid, form = (
+        Grid(settings, names, groups, weights),
+        linear_form(state, CovarianceChoice(cov, cluster, lags, strata)),
+    )
     table, values = cell_means(grid, form, on, level), grid.values[column.name]
     places = np.arange(len(values), dtype=float) if column.discrete else values
     scale = Scale(column.name, settings.texts({column.name: values})) if column.discrete else column.scale
@@ -114,10 +118,11 @@ def plot_coefficients(
     cov: str | None = None,
     cluster: Any = None,
     lags: int | None = None,
+    strata: Any = None,
     color: Any = None,
 ) -> Axes:
     """Each coefficient of the model matrix, on the bar of its Wald interval. Cut-points are intercepts."""
-    chosen = Estimates(state, cov, cluster, lags)
+    chosen = Estimates(state, CovarianceChoice(cov, cluster, lags, strata))
     has_limits = has_errors(state, needed=proportion("level", level) != 0.95)
     estimate, limits = chosen.values, chosen.limits(level)
     names = [": ".join(map(label, each)) for each in limits.index.to_frame().itertuples(index=False)]

@@ -15,7 +15,7 @@ from formulasmooth._plots.drawing.scales import Scale, name_axes
 from formulasmooth._plots.estimates import limits_note
 from formulasmooth._plots.response import Response, trace
 from formulasmooth._plots.terms import MOST_PANELS
-from formulasmooth._state import estimates_of
+from formulasmooth._state import CovarianceChoice, estimates_of
 from formulasmooth._state.projection import project
 from formulasmooth._state.regression import RegressionState
 
@@ -68,6 +68,7 @@ def plot_coefficients(
     cov: str | None = None,
     cluster: Any = None,
     lags: int | None = None,
+    strata: Any = None,
 ) -> Any:
     """Each coefficient against the quantile, beside that of least squares. R: ``plot(summary(fit))``."""
     assert state.coefficients
@@ -78,7 +79,7 @@ def plot_coefficients(
         raise Error(f"terms={terms!r} must name coefficients of the fit: {listing(known, MOST_PANELS)}.")
     quantiles, plain = np.array(_quantiles(tau)), project(state.frame, state.y)
     with held_warnings() as doubts:
-        fits = [estimates_of(refit(each), cov, cluster, lags) for each in quantiles]
+        fits = [estimates_of(refit(each), CovarianceChoice(cov, cluster, lags, strata)) for each in quantiles]
         found = np.array([np.column_stack([fit.values, fit.limits(level)]) for fit in fits])
     axes, means = panels(ax, len(shown)), unshift(plain.estimates, plain.factor.shift)
     for each, name in zip(axes, shown, strict=True):

@@ -15,7 +15,15 @@ from formulasmooth._results import coefficients
 from formulasmooth._results.fit import Fit
 from formulasmooth._results.regression import Regression
 from formulasmooth._results.summary_blocks import leverage_summary, residual_summary
-from formulasmooth._state import Coefficients, Estimates, Feature, InMemory, estimates_of, in_place
+from formulasmooth._state import (
+    Coefficients,
+    CovarianceChoice,
+    Estimates,
+    Feature,
+    InMemory,
+    estimates_of,
+    in_place,
+)
 from formulasmooth._state.aliases import alias_notes
 from formulasmooth._state.influence import dfbetas_table
 
@@ -62,10 +70,15 @@ class BasisFit(Regression):
         return state.source.map(table) if new is None else state.source.map_new(table, new, None)
 
     def summary(
-        self, *, cov: CovarianceName | None = None, cluster: Any = None, lags: int | None = None
+        self,
+        *,
+        cov: CovarianceName | None = None,
+        cluster: Any = None,
+        lags: int | None = None,
+        strata: Any = None,
     ) -> Summary:
         """The fit as R's ``summary`` prints it, followed by its hat values and most influential rows."""
-        chosen = estimates_of(self._state, cov, cluster, lags)
+        chosen = estimates_of(self._state, CovarianceChoice(cov, cluster, lags, strata))
         if self._state.source.why_no_summary:
             facts = [("Rows", f"{self.nobs:,}"), ("Residual df", degrees(self.df_residual))]
             return self._short_summary(self._coefficient_table(chosen), Facts(facts))

@@ -8,7 +8,7 @@ import pandas as pd
 
 from formulasmooth._base import CovarianceName, one_of
 from formulasmooth._report import printed
-from formulasmooth._state import Estimates, Feature, estimates_of
+from formulasmooth._state import CovarianceChoice, Estimates, Feature, estimates_of
 
 
 def tidy(
@@ -19,6 +19,7 @@ def tidy(
     cov: CovarianceName | None = None,
     cluster: Any = None,
     lags: int | None = None,
+    strata: Any = None,
 ) -> pd.DataFrame:
     """A row per coefficient: ``estimate``, ``std_error``, ``statistic``, ``p_value``. R: ``broom::tidy``.
 
@@ -41,6 +42,8 @@ def tidy(
         number of clusters less one, in the way that has the fewest.
     lags : int, optional
         With ``cov="HAC"``, the last lag that counts. R: ``sandwich::NeweyWest(prewhite=FALSE)``.
+    strata : str, Series or array, optional
+        A survey's strata, within which its clusters, or else its rows, were sampled. R: ``survey::svyglm``.
 
     Examples
     --------
@@ -53,7 +56,7 @@ def tidy(
     >>> float(fit.tidy(exponentiate=True).loc["wt", "estimate"].round(4))
     0.0179
     """
-    state, chosen = self._state, Estimates(self._state, cov, cluster, lags)
+    state, chosen = self._state, Estimates(self._state, CovarianceChoice(cov, cluster, lags, strata))
     columns = {"estimate": as_ratios(chosen.values, exponentiate)}
     if Feature.STANDARD_ERRORS not in state.method.lacks:
         tests = chosen.tests()
@@ -75,16 +78,27 @@ def confint(
     cov: CovarianceName | None = None,
     cluster: Any = None,
     lags: int | None = None,
+    strata: Any = None,
 ) -> pd.DataFrame:
     """Wald limits for the estimates of ``tidy``, with its arguments: ``lower``, ``upper``. R: ``confint``."""
-    return printed(as_ratios(estimates_of(self._state, cov, cluster, lags).limits(level), exponentiate))
+    return printed(
+        as_ratios(
+            estimates_of(self._state, CovarianceChoice(cov, cluster, lags, strata)).limits(level),
+            exponentiate,
+        )
+    )
 
 
 def vcov(
-    self: Any, *, cov: CovarianceName | None = None, cluster: Any = None, lags: int | None = None
+    self: Any,
+    *,
+    cov: CovarianceName | None = None,
+    cluster: Any = None,
+    lags: int | None = None,
+    strata: Any = None,
 ) -> pd.DataFrame:
     """The covariance matrix of the estimates of ``tidy``, with its choice of covariance. R: ``vcov``."""
-    chosen = estimates_of(self._state, cov, cluster, lags)
+    chosen = estimates_of(self._state, CovarianceChoice(cov, cluster, lags, strata))
     root, coefficients = chosen.root, chosen.coefficients
     return pd.DataFrame(root @ root.T, coefficients.index(), copy.copy(coefficients.names))
 

@@ -14,7 +14,7 @@ from formulasmooth._report import Block, Summary, Text, degrees, general, number
 from formulasmooth._results.fit import Fit, augmented
 from formulasmooth._results.summary_blocks import leverage_summary, residual_summary
 from formulasmooth._smoothing.tuning import Search
-from formulasmooth._state import Feature, FittedRows, Tuning, in_place, prediction
+from formulasmooth._state import CovarianceChoice, Feature, FittedRows, Tuning, in_place, prediction
 from formulasmooth._state.influence import influence_table
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.simulation import quantile_residuals, simulate
@@ -32,6 +32,7 @@ class PredictOptions(TypedDict, total=False):
     cov: CovarianceName | None
     cluster: Any
     lags: int | None
+    strata: Any
     random: bool
     new_levels: bool
 
@@ -185,6 +186,7 @@ class Regression(Fit):
         cov: CovarianceName | None = None,
         cluster: Any = None,
         lags: int | None = None,
+        strata: Any = None,
         random: bool = True,
         new_levels: bool = False,
     ) -> pd.Series | pd.DataFrame:
@@ -215,7 +217,7 @@ class Regression(Fit):
             With 1, the slope in the one numeric predictor as the formula has it, without any offset.
             For ``locpoly`` and ``loess`` that is the slope of the local polynomial. For a ``gam`` that
             smooths several variables, give the name of one.
-        cov, cluster, lags : optional
+        cov, cluster, lags, strata : optional
             For a confidence interval of a model with coefficients, their covariance, as in ``tidy``.
             The clusters are those of the rows of the fit.
         random : bool
@@ -241,7 +243,11 @@ class Regression(Fit):
         0  21.74  3.12  15.46  28.03
         """
         how: dict[str, Any] = {"interval": interval, "level": level, "robust": robust, "weights": weights}
-        how |= {"cov": cov, "cluster": cluster, "lags": lags, "random": random, "new_levels": new_levels}
+        how |= {
+            "choice": CovarianceChoice(cov, cluster, lags, strata),
+            "random": random,
+            "new_levels": new_levels,
+        }
         return prediction.predict(self._state, new, type=type, derivative=derivative, **how)
 
     def simulate(self, draws: int = 1, seed: int = 0) -> pd.DataFrame:

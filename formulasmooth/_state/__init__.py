@@ -4,7 +4,7 @@ from formulasmooth._state.additive import terms_of
 from formulasmooth._state.aliases import alias_table, aliased_columns
 from formulasmooth._state.call import Call
 from formulasmooth._state.coefficients import CoefficientPath, Coefficients
-from formulasmooth._state.covariance import Sandwich, sandwich
+from formulasmooth._state.covariance import CovarianceChoice, Sandwich, sandwich
 from formulasmooth._state.equations import RowEquations, SmootherEquations
 from formulasmooth._state.estimates import Estimates, coefficients_of, estimates_of, has_errors, wald_frame
 from formulasmooth._state.fit import FitState, PartColumns, Selection, parts_of
@@ -24,8 +24,8 @@ from formulasmooth._state.tuning import Tuning
 from formulasmooth._state.workings import Workings
 
 __all__ = [
-    "BasisPredictor", "Call", "CoefficientPath", "Coefficients", "Estimates", "Feature", "FitState",
-    "FittedRows", "Footing", "InMemory", "Labels", "Likelihood", "LinearForm", "Loss", "Method",
+    "BasisPredictor", "Call", "CoefficientPath", "Coefficients", "CovarianceChoice", "Estimates", "Feature",
+    "FitState", "FittedRows", "Footing", "InMemory", "Labels", "Likelihood", "LinearForm", "Loss", "Method",
     "NormalErrors", "NormalRows", "PartColumns", "Predictions", "Predictor", "RandomColumns", "RowAccount",
     "RowEquations", "RowSource", "Sandwich", "Selection", "SmootherEquations", "SummarisedSource", "TermTest",
     "Totals", "Tuning", "Variance", "Workings", "alias_table", "aliased_columns", "canonical_order",

@@ -26,15 +26,27 @@ class Sandwich(NamedTuple):
     df: float
 
 
-def asks_for_sandwich(cov: str | None, cluster: Any, lags: int | None) -> bool:
-    """Whether any of these arguments of ``tidy`` was given."""
-    return not (cov is None and cluster is None and lags is None)
+class CovarianceChoice(NamedTuple):
+    """The arguments of ``tidy`` that choose a covariance."""
+
+    cov: str | None = None
+    cluster: Any = None
+    lags: int | None = None
+    strata: Any = None
+
+    @property
+    def is_given(self) -> bool:
+        return any(argument is not None for argument in self)
 
 
-def sandwich(state: FitState, cov: str | None, cluster: Any, lags: int | None) -> Sandwich | None:
+OWN_COVARIANCE = CovarianceChoice()
+
+
+def sandwich(state: FitState, choice: CovarianceChoice) -> Sandwich | None:
     """The robust covariance that these arguments of ``tidy`` choose, if they choose one."""
-    if not asks_for_sandwich(cov, cluster, lags):
+    if not choice.is_given:
         return None
+    cov, cluster, lags, _ = choice
     if state.coefficients is None:
         raise Error(
             f"cov=, cluster= and lags= need a model with coefficients, and {state.call.function.__name__} "

@@ -1,7 +1,7 @@
 """``Estimates``: the coefficients of any fit, with a chosen covariance, as the tools read them."""
 
 import math
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,7 @@ from formulasmooth._base import Matrix, Undefined, Vector, cached, proportion
 from formulasmooth._numerics import column_norms
 from formulasmooth._state.class_predictor import LinearClasses
 from formulasmooth._state.coefficients import Coefficients
-from formulasmooth._state.covariance import sandwich
+from formulasmooth._state.covariance import OWN_COVARIANCE, CovarianceChoice, sandwich
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.method import Feature
 from formulasmooth._state.predictor import BasisPredictor
@@ -33,13 +33,11 @@ class Estimates:
     normal distribution. A model without standard errors has NaN for them.
     """
 
-    def __init__(
-        self, state: FitState, cov: str | None = None, cluster: Any = None, lags: int | None = None
-    ) -> None:
+    def __init__(self, state: FitState, choice: CovarianceChoice = OWN_COVARIANCE) -> None:
         self.state, self.coefficients = state, coefficients_of(state)
         self.values = self.coefficients.estimates
         self.predictor = cast(BasisPredictor | LinearClasses, state.predictor)
-        self._sandwich = sandwich(state, cov, cluster, lags)
+        self._sandwich = sandwich(state, choice)
         self.name = self._sandwich.name if self._sandwich else ""
         self.df: float = self._sandwich.df if self._sandwich else self.predictor.df
 
@@ -120,10 +118,8 @@ def has_errors(state: FitState, needed: bool = False) -> bool:
     return not (lost or Feature.STANDARD_ERRORS in state.method.lacks)
 
 
-def estimates_of(
-    state: FitState, cov: str | None = None, cluster: Any = None, lags: int | None = None
-) -> Estimates:
+def estimates_of(state: FitState, choice: CovarianceChoice = OWN_COVARIANCE) -> Estimates:
     """``Estimates``, for a use that needs standard errors."""
-    estimates = Estimates(state, cov, cluster, lags)
+    estimates = Estimates(state, choice)
     state.require(Feature.STANDARD_ERRORS)
     return estimates

@@ -15,7 +15,13 @@ from formulasmooth._formula import DesignRows, Table
 from formulasmooth._smoothing import bands, thinning
 from formulasmooth._smoothing.protocol import BLOCK_NUMBERS
 from formulasmooth._state import linear_predictor as estimates
-from formulasmooth._state.covariance import Sandwich, asks_for_sandwich, robust_sandwich, sandwich
+from formulasmooth._state.covariance import (
+    OWN_COVARIANCE,
+    CovarianceChoice,
+    Sandwich,
+    robust_sandwich,
+    sandwich,
+)
 from formulasmooth._state.fit import FitState, parts_of
 from formulasmooth._state.intervals import band_rows, local_variance, new_weights, posterior_multiple
 from formulasmooth._state.landmarks import canonical_order
@@ -40,9 +46,7 @@ def predict(
     robust: bool = False,
     weights: Any = None,
     derivative: int | str = 0,
-    cov: str | None = None,
-    cluster: Any = None,
-    lags: int | None = None,
+    choice: CovarianceChoice = OWN_COVARIANCE,
     random: bool = True,
     new_levels: bool = False,
 ) -> Any:
@@ -76,7 +80,7 @@ def predict(
         variance = Variance(root, robust)
     elif interval and state.coefficients and not state.source.in_memory:
         _ = state.linear.covariance.value  # each worker would otherwise compute it again
-    if asks_for_sandwich(cov, cluster, lags):
+    if choice.is_given:
         if interval != "confidence" or robust:
             raise Error(
                 'cov=, cluster= and lags= go with interval="confidence", and without robust=True, which is '
@@ -84,7 +88,7 @@ def predict(
             )
         if type != "terms":
             state.require(Feature.PREDICTION_COVARIANCE)
-        root, _, df = cast(Sandwich, sandwich(state, cov, cluster, lags))
+        root, _, df = cast(Sandwich, sandwich(state, choice))
         variance = Variance(root)
     table = kind(state, type, interval, level, random, new_levels, slope, variance, df).table
     if new is None:

@@ -14,7 +14,7 @@ from formulasmooth._report import TableBlock, degrees, number
 from formulasmooth._report.numbers import STARS, stars as stars_of
 from formulasmooth._report.summary import SideBySide
 from formulasmooth._results.fit import Fit
-from formulasmooth._state import Estimates, Feature, FitState, coefficients_of, has_errors
+from formulasmooth._state import CovarianceChoice, Estimates, Feature, FitState, coefficients_of, has_errors
 from formulasmooth._tools.checks import require_fits
 
 MEASURES = {
@@ -34,6 +34,7 @@ def coef_table(
     cov: CovarianceName | Sequence[CovarianceName | None] | None = None,
     cluster: Any = None,
     lags: int | None = None,
+    strata: Any = None,
     digits: int = 3,
     stars: bool = True,
     keep: str | Sequence[str] | None = None,
@@ -53,7 +54,7 @@ def coef_table(
         cut-points, and a logistic one of several classes has rows named ``class:term``.
     names : list of str, optional
         A heading for each column; ``(1)``, ``(2)``... by default.
-    cov, cluster, lags
+    cov, cluster, lags, strata
         A robust covariance, as for ``fit.tidy``. ``cov`` and ``cluster`` may be lists with an entry per
         fit. To cluster every fit in two ways, give a tuple of columns.
     digits : int
@@ -95,7 +96,10 @@ def coef_table(
     per_fit = isinstance(cluster, list) and len(cluster) == count
     clusters = cluster if per_fit else [cluster] * count
     clusters = [list(each) if isinstance(each, tuple) else each for each in clusters]
-    chosen = [Estimates(*choice, lags) for choice in zip(states, kinds, clusters, strict=True)]
+    chosen = [
+        Estimates(state, CovarianceChoice(kind, way, lags, strata))
+        for state, kind, way in zip(states, kinds, clusters, strict=True)
+    ]
     if level is not None and not any(map(has_errors, states)):
         states[0].require(Feature.STANDARD_ERRORS)
     columns = [_cells(estimates, style) for estimates in chosen]

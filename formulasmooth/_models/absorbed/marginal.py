@@ -10,7 +10,7 @@ from formulasmooth._base import Mask, Matrix, Vector, cached
 from formulasmooth._formula import DesignRows, Grouping
 from formulasmooth._models.absorbed.absorber import largest_first
 from formulasmooth._smoothing.relations import RELATION_TOLERANCE
-from formulasmooth._state import Feature, LinearForm, Sandwich, sandwich
+from formulasmooth._state import CovarianceChoice, Feature, LinearForm, Sandwich, sandwich
 from formulasmooth._state.combined import CombinedPredictor, require_absorbed_levels
 from formulasmooth._state.marginal.sums import OnBasis, OnParts, Reader
 from formulasmooth._state.regression import RegressionState
@@ -30,10 +30,10 @@ class OnEffects(LinearForm):
     predictor: Any
     undetermined_reason = OnBasis.undetermined_reason
 
-    def __init__(self, state: RegressionState, cov: str | None, cluster: Any, lags: int | None) -> None:
+    def __init__(self, state: RegressionState, choice: CovarianceChoice) -> None:
         self.predictor = state.linear
         self.p = len(self.predictor.estimates)
-        self.root, self.covariance_name, self.covariance_df = sandwich(state, cov, cluster, lags) or OWN
+        self.root, self.covariance_name, self.covariance_df = sandwich(state, choice) or OWN
         groupings, effects = self._levels()
         self.parameters = np.r_[self.predictor.estimates, effects]
         super().__init__(state, len(self.parameters))

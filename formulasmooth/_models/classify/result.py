@@ -19,10 +19,17 @@ from formulasmooth._results import basis, coefficients
 from formulasmooth._results.fit import Fit, augmented
 from formulasmooth._results.smooth import SmoothFit
 from formulasmooth._smoothing.classes import harden, indicators
-from formulasmooth._state import Feature, coefficients_of, estimates_of, has_errors, in_place, predictor_of
+from formulasmooth._state import (
+    CovarianceChoice,
+    Feature,
+    coefficients_of,
+    estimates_of,
+    has_errors,
+    in_place,
+    predictor_of,
+)
 from formulasmooth._state.class_predictor import LinearClasses, probability_limits
 from formulasmooth._state.classifier import ClassifierState
-from formulasmooth._state.covariance import asks_for_sandwich
 from formulasmooth._state.random_columns import with_new_levels
 from formulasmooth._state.statistics import Statistics
 
@@ -401,14 +408,19 @@ class ClassifierFit(Fit):
         return options
 
     def summary(
-        self, *, cov: CovarianceName | None = None, cluster: Any = None, lags: int | None = None
+        self,
+        *,
+        cov: CovarianceName | None = None,
+        cluster: Any = None,
+        lags: int | None = None,
+        strata: Any = None,
     ) -> Summary:
         """The method's settings and estimates, the confusion matrix, and training and leave-one-out error.
 
         For ``logistic`` and ``ordinal``, the arguments choose the covariance, as in ``tidy``.
         """
-        robust = asks_for_sandwich(cov, cluster, lags)
-        chosen = estimates_of(self._state, cov, cluster, lags) if robust else None
+        choice = CovarianceChoice(cov, cluster, lags, strata)
+        chosen = estimates_of(self._state, choice) if choice.is_given else None
         settings = [("Classes", listing(self.classes, 10)), ("Rows", str(self.nobs))]
         if self._state.source.why_no_summary:
             facts = Facts([("Method", self._state.method.name), *settings], "Classifier:")

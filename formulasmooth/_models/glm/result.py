@@ -24,7 +24,7 @@ from formulasmooth._results.basis import BasisFit
 from formulasmooth._results.coefficients import as_ratios
 from formulasmooth._results.fit import Undefined
 from formulasmooth._results.regression import GLANCE
-from formulasmooth._state import Estimates, FittedRows, Workings
+from formulasmooth._state import CovarianceChoice, Estimates, FittedRows, Workings
 from formulasmooth._state.generalised import GlmLikelihood
 from formulasmooth._state.regression import RegressionState
 
@@ -132,6 +132,7 @@ class GlmFit(BasisFit):
         cov: CovarianceName | None = None,
         cluster: Any = None,
         lags: int | None = None,
+        strata: Any = None,
     ) -> pd.DataFrame:
         """Confidence limits for the coefficients: ``lower`` and ``upper``. R: ``confint``.
 
@@ -152,11 +153,11 @@ class GlmFit(BasisFit):
         >>> fs.glm("am ~ wt", fs.datasets.load("mtcars")).confint().loc["wt"].round(2).tolist()
         [-7.7, -1.83]
         """
-        robust = any(choice is not None for choice in (cov, cluster, lags))
-        if one_of("method", method, (None, "profile", "wald")) == "profile" and robust:
+        choice = CovarianceChoice(cov, cluster, lags, strata)
+        if one_of("method", method, (None, "profile", "wald")) == "profile" and choice.is_given:
             raise Error('A profile likelihood cannot use a robust covariance. Use method="wald".')
-        if robust or method == "wald" or (self._state.family.is_joint and not method):
-            return super().confint(level, exponentiate=exponentiate, cov=cov, cluster=cluster, lags=lags)
+        if choice.is_given or method == "wald" or (self._state.family.is_joint and not method):
+            return super().confint(level, exponentiate=exponentiate, **choice._asdict())
         rise = ndtri(0.5 + proportion("level", level) / 2) ** 2
         rise *= 1 if self._state.family.is_joint else self.dispersion
         estimates, names = self._coefficients.estimates, self._coefficients.names

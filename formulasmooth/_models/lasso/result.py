@@ -13,8 +13,7 @@ from formulasmooth._report import Block, Facts, Summary, TableBlock, Text, gener
 from formulasmooth._report.summary import quartile_table, quartiles
 from formulasmooth._results.basis import BasisFit
 from formulasmooth._results.summary_blocks import leverage_summary, residual_summary
-from formulasmooth._state import CoefficientPath, Feature, InMemory
-from formulasmooth._state.covariance import asks_for_sandwich
+from formulasmooth._state import CoefficientPath, CovarianceChoice, Feature, InMemory
 from formulasmooth._state.regression import RegressionState
 
 COPIES = 7  # of the model matrix: two of all the rows, and those of the folds in hand
@@ -93,11 +92,16 @@ class LassoFit(BasisFit):
         return printed(_validation(self._state))
 
     def summary(
-        self, *, cov: CovarianceName | None = None, cluster: Any = None, lags: int | None = None
+        self,
+        *,
+        cov: CovarianceName | None = None,
+        cluster: Any = None,
+        lags: int | None = None,
+        strata: Any = None,
     ) -> Summary:
         """The coefficients that are not zero, the penalty, the hat values and the most influential rows."""
         state = self._state
-        if asks_for_sandwich(cov, cluster, lags):
+        if CovarianceChoice(cov, cluster, lags, strata).is_given:
             state.require(Feature.STANDARD_ERRORS)
         if state.source.why_no_summary:
             return self._short_summary(self._active_block(), Facts([("Rows", f"{self.nobs:,}")]))

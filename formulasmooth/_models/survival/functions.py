@@ -22,7 +22,7 @@ from formulasmooth._models.survival.result import SurvivalFit
 from formulasmooth._models.survival.risk_sets import RiskSets, strata_of
 from formulasmooth._models.survival.state import fitted_state
 from formulasmooth._numerics import each_block
-from formulasmooth._state import Call, InMemory, Sandwich, TermTest, sandwich
+from formulasmooth._state import Call, CovarianceChoice, InMemory, Sandwich, TermTest, sandwich
 from formulasmooth._state.regression import RegressionState
 
 
@@ -72,7 +72,7 @@ def coxph(
     state = _conditional(call, frame, family, PartialLikelihood.of(sets, ties), float(sets.deaths.sum()))
     if state.method.test is not TermTest.WALD:
         return SurvivalFit(state)
-    robust: Deferred[Any] = Deferred(lambda: cast(Sandwich, sandwich(state, "HC0", None, None)).root)
+    robust: Deferred[Any] = Deferred(lambda: cast(Sandwich, sandwich(state, CovarianceChoice("HC0"))).root)
     return SurvivalFit(replace(state, predictor=replace(state.linear, covariance=robust)))
 
 

@@ -14,7 +14,7 @@ from formulasmooth._base import Mask, Matrix, Vector
 from formulasmooth._formula import DesignRows
 from formulasmooth._numerics.local_steps import STEP
 from formulasmooth._state.class_predictor import ClassPredictor, LinearClasses
-from formulasmooth._state.covariance import Sandwich, asks_for_sandwich, sandwich
+from formulasmooth._state.covariance import CovarianceChoice, Sandwich, sandwich
 from formulasmooth._state.estimates import has_errors
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.marginal.sums import LinearForm, OnPredictors, Reader, fitted_where_seen
@@ -25,12 +25,12 @@ LEAST_SCORE = -1e100  # stands for the logarithm of a prior of 0, which could no
 class OnClasses(OnPredictors):
     """The basis is the model matrix."""
 
-    def __init__(self, state: FitState, cov: str | None, cluster: Any, lags: int | None) -> None:
+    def __init__(self, state: FitState, choice: CovarianceChoice) -> None:
         self.predictor = predictor = cast(ClassPredictor, state.predictor)
         self.classes: pd.Index = predictor.labels.index("class")
         self.shift, self.matrix, self.constants, root = self._linear(state)
-        has_errors(state, needed=asks_for_sandwich(cov, cluster, lags))
-        chosen = sandwich(state, cov, cluster, lags) or Sandwich(root, "", np.inf)
+        has_errors(state, needed=choice.is_given)
+        chosen = sandwich(state, choice) or Sandwich(root, "", np.inf)
         self.root, self.covariance_name, self.covariance_df = chosen
         LinearForm.__init__(self, state, len(self.shift))
         self.parameters = self.matrix.T.ravel()

@@ -17,7 +17,7 @@ from formulasmooth._base import Mask, Matrix, Vector, blocks
 from formulasmooth._formula import DesignRows, Grouping
 from formulasmooth._formula.rates import linear_rates
 from formulasmooth._smoothing.protocol import BLOCK_NUMBERS
-from formulasmooth._state.covariance import Sandwich, asks_for_sandwich, sandwich
+from formulasmooth._state.covariance import CovarianceChoice, Sandwich, sandwich
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.regression import RegressionState
 
@@ -118,9 +118,9 @@ class OnBasis(LinearForm):
         "occur with at= or by=, or drop the interaction or the aliased term."
     )
 
-    def __init__(self, state: FitState, cov: str | None, cluster: Any, lags: int | None) -> None:
+    def __init__(self, state: FitState, choice: CovarianceChoice) -> None:
         self.predictor = predictor = cast(RegressionState, state).linear
-        chosen = sandwich(state, cov, cluster, lags) or Sandwich(predictor.root, "", predictor.df)
+        chosen = sandwich(state, choice) or Sandwich(predictor.root, "", predictor.df)
         self.root, self.covariance_name, self.covariance_df = chosen
         super().__init__(state, len(self.root))
         self.shift, self.parameters = predictor.shift, predictor.estimates
@@ -182,8 +182,8 @@ class OnPredictors(OnBasis):
 class OnParts(OnPredictors):
     """Those of a joint family, each of which has its own columns of the basis."""
 
-    def __init__(self, state: FitState, cov: str | None, cluster: Any, lags: int | None) -> None:
-        super().__init__(state, cov, cluster, lags)
+    def __init__(self, state: FitState, choice: CovarianceChoice) -> None:
+        super().__init__(state, choice)
         self.matrix, self.members = self.predictor.by_part, self.predictor.members
 
     def offsets(self, of_mean: Vector | None, of_parts: Mapping[str, Vector]) -> Matrix:
@@ -239,12 +239,12 @@ def fitted_where_seen(form: LinearForm, rows: DesignRows, function: Callable[[Ma
     return read
 
 
-def linear_form(state: FitState, cov: str | None, cluster: Any, lags: int | None) -> LinearForm:
+def linear_form(state: FitState, choice: CovarianceChoice) -> LinearForm:
     """The form of this fit, with the covariance that these arguments of ``tidy`` choose."""
     if own := state.method.form:
-        return own(state, cov, cluster, lags)
+        return own(state, choice)
     if state.family.is_joint:
-        return OnParts(state, cov, cluster, lags)
-    if state.coefficients is None and not asks_for_sandwich(cov, cluster, lags):
+        return OnParts(state, choice)
+    if state.coefficients is None and not choice.is_given:
         return OnResponses(cast(RegressionState, state))
-    return OnBasis(state, cov, cluster, lags)
+    return OnBasis(state, choice)

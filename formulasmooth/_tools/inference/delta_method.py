@@ -9,7 +9,7 @@ import pandas as pd
 from formulasmooth._base import CovarianceName, Error, Matrix, Vector, listing, proportion, warn
 from formulasmooth._numerics import column_norms
 from formulasmooth._report import printed
-from formulasmooth._state import estimates_of, wald_frame
+from formulasmooth._state import CovarianceChoice, estimates_of, wald_frame
 from formulasmooth._tools.checks import labelled_values, require_fits
 
 # A function that the method suits is nearly straight over a standard error, so over this share of one the
@@ -25,6 +25,7 @@ def delta_method(
     cov: CovarianceName | None = None,
     cluster: Any = None,
     lags: int | None = None,
+    strata: Any = None,
 ) -> pd.DataFrame:
     """Estimate smooth functions of the coefficients, with first-order errors. R: ``car::deltaMethod``.
 
@@ -36,7 +37,7 @@ def delta_method(
         A logistic classifier's coefficients may also be named as in ``linear_hypothesis``.
     level : float
         The coverage of the limits, which use the degrees of freedom of ``fit.tidy``.
-    cov, cluster, lags
+    cov, cluster, lags, strata
         A robust covariance, as for ``fit.tidy``.
 
     Returns
@@ -57,7 +58,10 @@ def delta_method(
     [state] = require_fits("delta_method", [fit])
     if not callable(function):
         raise Error(f"function must be a function, such as lambda b: b['x'] / b['z'], not {function!r}.")
-    level, chosen = proportion("level", level), estimates_of(state, cov, cluster, lags)
+    level, chosen = (
+        proportion("level", level),
+        estimates_of(state, CovarianceChoice(cov, cluster, lags, strata)),
+    )
     names, labels, estimates = chosen.coefficients.index(), chosen.coefficients.labels(), chosen.values
     known = np.isfinite(estimates)
 

@@ -11,7 +11,7 @@ from formulasmooth._base import CovarianceName, Error, Matrix, NullDistribution,
 from formulasmooth._report.anova_table import anova_table
 from formulasmooth._results.fit import Fit
 from formulasmooth._smoothing import wald
-from formulasmooth._state import coefficients_of, estimates_of
+from formulasmooth._state import CovarianceChoice, coefficients_of, estimates_of
 from formulasmooth._tools.checks import require_fits
 from formulasmooth._tools.inference.hypothesis_text import equations
 from formulasmooth._tools.inference.terms import aliasing_notes, dispersion, dispersion_notes, tested
@@ -26,6 +26,7 @@ def linear_hypothesis(
     cov: CovarianceName | None = None,
     cluster: Any = None,
     lags: int | None = None,
+    strata: Any = None,
 ) -> pd.DataFrame:
     """Test that linear equations in the coefficients all hold. R: ``car::linearHypothesis``.
 
@@ -41,7 +42,7 @@ def linear_hypothesis(
     test : {"F", "Chisq"}, optional
         By default chi-square for a ``glm`` or a classifier without clusters, and F otherwise. With the
         classical covariance, an F test of a binomial or Poisson model uses Pearson's dispersion.
-    cov, cluster, lags
+    cov, cluster, lags, strata
         A robust covariance, as for ``fit.tidy``. With clusters, the F test's denominator has their number
         less one as its degrees of freedom, and ``df_residual`` shows that.
 
@@ -72,7 +73,7 @@ def linear_hypothesis(
             "estimate, because of aliasing or separation. Leave it out, or compare fits with fs.anova."
         )
     _require_independent(matrix)
-    chosen = estimates_of(state, cov, cluster, lags)
+    chosen = estimates_of(state, CovarianceChoice(cov, cluster, lags, strata))
     root, covariance_name = chosen.root, chosen.name
     df_residual = chosen.hypothesis_df(matrix) if cluster is None else chosen.df
     chisq = wald(matrix[:, known] @ estimates[known] - system[:, -1], matrix[:, known] @ root[known])

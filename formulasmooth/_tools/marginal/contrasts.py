@@ -12,7 +12,7 @@ from formulasmooth._base.errors import Error, is_number, listing, one_of, propor
 from formulasmooth._formula import label
 from formulasmooth._report import EstimateTable, counted
 from formulasmooth._results.fit import Fit
-from formulasmooth._state import LinearForm, has_errors, linear_form
+from formulasmooth._state import CovarianceChoice, LinearForm, has_errors, linear_form
 from formulasmooth._state.marginal.grid import Grid, warn_if_unknown, within
 from formulasmooth._state.marginal.scale import mean_scale, read_part
 from formulasmooth._state.marginal.settings import MOST_LISTED
@@ -39,6 +39,7 @@ def contrasts(
     cov: CovarianceName | None = None,
     cluster: Any = None,
     lags: int | None = None,
+    strata: Any = None,
 ) -> pd.DataFrame:
     """Differences between marginal means, on the link scale. R: ``emmeans::contrast``, ``TukeyHSD``.
 
@@ -47,7 +48,7 @@ def contrasts(
 
     Parameters
     ----------
-    fit, of, by, at, weights, level, cov, cluster, lags
+    fit, of, by, at, weights, level, cov, cluster, lags, strata
         As for ``fs.means``. Levels of ``of`` are compared within each level of ``by``.
     method : {"pairwise", "control", "consecutive"} or dict
         Each earlier level minus each later one; each level minus the first; or each minus the one before.
@@ -95,7 +96,7 @@ def contrasts(
         require_memory(SQUARE_COPIES * len(names) ** 2, what, remedy)
 
     has_errors(state, needed=adjust is not None)
-    form = linear_form(state, cov, cluster, lags)
+    form = linear_form(state, CovarianceChoice(cov, cluster, lags, strata))
     rows, offsets = scale.linearised(form, *grid.rows(form))
     # Each class within each ``by`` group is a family. The table has the class varying fastest.
     classes = 1 if scale.classes is None else len(scale.classes)

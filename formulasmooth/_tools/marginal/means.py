@@ -8,7 +8,7 @@ import pandas as pd
 from formulasmooth._base import CovarianceName, Error, listing, proportion, warn
 from formulasmooth._report import EstimateTable
 from formulasmooth._results.fit import Fit
-from formulasmooth._state import Feature, FitState, LinearForm, has_errors, linear_form
+from formulasmooth._state import CovarianceChoice, Feature, FitState, LinearForm, has_errors, linear_form
 from formulasmooth._state.marginal.grid import Grid, cell_means
 from formulasmooth._state.marginal.scale import mean_scale
 from formulasmooth._state.marginal.settings import MOST_LISTED, Settings
@@ -67,6 +67,7 @@ def means(
     cov: CovarianceName | None = None,
     cluster: Any = None,
     lags: int | None = None,
+    strata: Any = None,
 ) -> pd.DataFrame:
     """The fit's mean at each level of a factor, adjusted for the other predictors. R: ``emmeans::emmeans``.
 
@@ -89,7 +90,7 @@ def means(
         The other types are one part, as in ``predict``. docs/means.md gives those and a classifier's scales.
     level : float
         The coverage of each interval.
-    cov, cluster, lags : optional
+    cov, cluster, lags, strata : optional
         For a model with coefficients, their covariance, as in ``tidy``.
 
     Returns
@@ -105,7 +106,7 @@ def means(
     {'Adelie': 3706.0, 'Chinstrap': 3733.0, 'Gentoo': 5084.0}
     """
     level, grid = proportion("level", level), grid_of("means", fit, of, by, at, weights)
-    state, form = grid.state, linear_form(grid.state, cov, cluster, lags)
+    state, form = grid.state, linear_form(grid.state, CovarianceChoice(cov, cluster, lags, strata))
     scale = mean_scale(state, type)
     table = cell_means(grid, form, scale, level)
     facts = [*grid.sentences(), *method_lines(form, level, scale.description())]

@@ -12,7 +12,7 @@ from formulasmooth._base import CovarianceName, Error, Matrix, listing, proporti
 from formulasmooth._base.arrays import example_rows
 from formulasmooth._report import EstimateTable
 from formulasmooth._results.fit import Fit
-from formulasmooth._state import LinearForm, linear_form, wald_frame
+from formulasmooth._state import CovarianceChoice, LinearForm, linear_form, wald_frame
 from formulasmooth._state.marginal.grid import COPIES, side_by_side, warn_if_unknown, within
 from formulasmooth._state.marginal.scale import mean_scale, read_part
 from formulasmooth._state.marginal.settings import MOST_LISTED, Settings, crossed
@@ -47,6 +47,7 @@ def slopes(
     cov: CovarianceName | None = None,
     cluster: Any = None,
     lags: int | None = None,
+    strata: Any = None,
 ) -> pd.DataFrame:
     """The slope of the mean in each predictor, averaged over the rows. R: ``marginaleffects::avg_slopes``.
 
@@ -64,7 +65,7 @@ def slopes(
         Average separately over the rows that have each value of these predictors.
     at : dict, optional
         Set columns to a value in every row first. Several values give a result for each.
-    type, level, cov, cluster, lags : optional
+    type, level, cov, cluster, lags, strata : optional
         As for ``fs.contrasts``.
 
     Returns
@@ -83,7 +84,7 @@ def slopes(
     names = settings.in_terms if variables is None else settings.named("variables", variables)
     if not names:
         raise Error(f"slopes needs a predictor of {state.call.formula!r} to vary, and was given none.")
-    by, form = settings.named("by", by), linear_form(state, cov, cluster, lags)
+    by, form = settings.named("by", by), linear_form(state, CovarianceChoice(cov, cluster, lags, strata))
     _, _, codes, groups = settings.groups([name for name in by if name not in settings.at])
     size = int(codes.max()) + 1
     cases = math.prod(map(len, settings.at.values()))

@@ -1,17 +1,36 @@
-"""Loading a saved fit."""
+"""From a saved file to the state of its fit. Only a predictor that holds rows is fitted at once."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import IO, Any, get_type_hints
 
-from formulasmooth._base import Error, listing
+import numpy as np
+import pandas as pd
+
+from formulasmooth._base import Deferred, Error, cached, held_warnings, listing
+from formulasmooth._formula import ModelFrame, Table, frozen_frame, read_weights
 from formulasmooth._formula.env import used_names
 from formulasmooth._loading.format1 import converted
-from formulasmooth._loading.models import MODELS
-from formulasmooth._loading.restore import Restorer
-from formulasmooth._saving import streams
+from formulasmooth._loading.models import MODELS, method_of
+from formulasmooth._loading.predictors import completed
 from formulasmooth._saving.archive import FIT, ROWS, Archive, Member, reporting_damage
 from formulasmooth._saving.codec import decode
+from formulasmooth._saving.design import design_of
+from formulasmooth._saving.probe import agree, probe_of_env, probe_without_rows, probed_rows
+from formulasmooth._saving.source import AttachedSource, LazyTable, SavedSource, refuse
+from formulasmooth._saving.values import series
+from formulasmooth._smoothing import recalling
+from formulasmooth._state import Call, FitState
+from formulasmooth._state.classifier import ClassifierState
+from formulasmooth._state.regression import RegressionState
+from formulasmooth._state.statistics import Statistics
+
+CHANGED = (
+    "{} no longer gives the fit that was saved. Any function or class in env must do what it did then. "
+    "Otherwise, load it with the version of formulasmooth that saved it."
+)
 
 
 def load(path: str | os.PathLike[str] | bytes | IO[bytes], env: Mapping[str, Any] | None = None) -> Any:
@@ -43,10 +62,8 @@ def load(path: str | os.PathLike[str] | bytes | IO[bytes], env: Mapping[str, Any
     ...     fs.load(f"{folder}/cars.fit", env=env).predict({"speed": [10]}).round(2).tolist()
     [21.74]
     """
-    source, name = streams.opened(path)
-    with source as stream:
-        archive = Archive(stream, name)
-    with reporting_damage(name):
+    archive = Archive(path)
+    with reporting_damage(name := archive.name):
         (document, arrays), size = archive.read(FIT), len(archive.content)
         needs, part = document["fit"]["needs"], Member(document["fit"]["contents"], arrays)
         given = used_names(env, needs)
@@ -61,3 +78,116 @@ def load(path: str | os.PathLike[str] | bytes | IO[bytes], env: Mapping[str, Any
             saved, read_rows = decode(part, given, size), lambda: decode(archive.read(ROWS), given, size)
         result_class = get_type_hints(MODELS[saved["model"]])["return"]
         return result_class(Restorer(saved, read_rows, name).state())
+
+
+class Restorer:
+    """``saved`` is what a file says of its fit, and ``read_rows`` reads its attachment, if it has one."""
+
+    def __init__(self, saved: Mapping[str, Any], read_rows: Callable[[], Any], name: str) -> None:
+        self.saved, self.rows, self.name, self.attached = saved, Deferred(read_rows), name, "length" in saved
+        self.env_columns = {key: series(values).array for key, values in saved.get("env_columns", {}).items()}
+        env, fields = saved["env"] | self.env_columns, saved["design"]
+        if self.attached:
+            table = LazyTable(saved["names"], saved["length"], self._table)
+        else:
+            table = LazyTable(fields["columns"], saved["count"], refuse)
+        self.design = design_of(fields, env, table if self.attached else None)
+        self.searched = design_of(saved["searched"], env, table) if saved.get("searched") else None
+        function, weights = MODELS[saved["model"]], saved["weights"]
+        self.call = Call(function, fields["formula"], table, weights, env, saved["options"], saved["printed"])
+
+    def state(self) -> FitState:
+        saved = self.saved
+        if "env_probe" in saved:
+            found = probe_of_env(self.frame) if self.attached else probe_without_rows(self.design)
+            self._require(agree(saved["env_probe"], found))
+        if saved["predictor"] is None:
+            state = self._refitted()
+            found = state.predictor.probe(probed_rows(self.frame))
+            self._require(agree(saved["probe"], found[: len(saved["probe"])]))
+            source = replace(state.source, call=self.call, searched=self.searched)
+            return replace(state, source=source, selection=saved["selection"])
+        source, family = self._source(), saved["family"]
+        rebuilt = Deferred(lambda: source.rebuilt().statistics)
+        workings = Deferred(lambda: rebuilt.value.workings)
+        self.predictor = completed(saved["predictor"], self.design, lambda: source.rebuilt().predictor)
+        return (ClassifierState if saved["model"] == "classify" else RegressionState)(
+            source=source,
+            method=method_of(self.call, family, self.design),
+            predictor=self.predictor,  # type: ignore[arg-type]
+            statistics=Statistics(source.n, family, workings, saved["statistics"], rebuilt),
+            tuning=saved["tuning"],
+            selection=saved["selection"],
+        )
+
+    def _require(self, same: bool) -> None:
+        if not same:
+            raise Error(CHANGED.format(self.name))
+
+    def _source(self) -> SavedSource:
+        saved = self.saved
+        account = self.call, self.design, saved["tally"], saved["weight_totals"], saved["count"]
+        if self.attached:
+            frame = Deferred(lambda: self.frame)
+            return AttachedSource(*account, searched=self.searched, model_frame=frame, rebuild=self._rebuilt)
+        described = {"leverage", "quartiles"} <= saved["statistics"].keys()
+        return SavedSource(*account, has_summary=described and saved["model"] in ("lm", "ridge"))
+
+    def _table(self) -> Table:
+        with reporting_damage(self.name):
+            index = self.rows.value["index"]
+            columns = {key: series(values) for key, values in self.rows.value["columns"].items()}
+            for key, values in (columns | self.env_columns | {"the table": self.call.table}).items():
+                if len(values) != len(index):
+                    found = f"{len(values):,} values of {key!r}"
+                    raise ValueError(f"it has {len(index):,} row labels, and {found}")
+            table = Table.of(pd.DataFrame(columns, pd.RangeIndex(len(index))).set_axis(index)).snapshot()
+        tally = self.saved["tally"]
+        if tally.n_missing or tally.n_zero_weight or tally.n_perfect:
+            table.learnt = (self.searched or self.design).learnt.calls | self.design.learnt.calls
+        return table
+
+    @cached
+    def frame(self) -> ModelFrame:
+        """The saved rows under the saved design."""
+        table, weights, own = self.call.table.snapshot(), self.call.weights, self.env_columns
+        with self._replaying():
+            if (used := self.rows.value["used"]) is not None:
+                # A missing weight leaves a row out once it has been evaluated.
+                every = np.ones(len(table)) if weights is None else read_weights(weights, table)
+                weights = np.where(np.isin(np.arange(len(table)), used), every, np.nan)
+            frame = frozen_frame(self.design, table.with_columns(own) if own else table, weights)
+        return replace(frame, **self.saved["tally"]._asdict())
+
+    @contextmanager
+    def _replaying(self) -> Iterator[None]:
+        """Any warnings were given when the model was fitted, and any error means that something changed."""
+        with reporting_damage(self.name), held_warnings():
+            try:
+                yield
+            except Error as error:
+                raise Error(f"{CHANGED.format(self.name)} Fitting it gave this error: {error}") from error
+
+    def _refitted(self) -> FitState:
+        """The model function's fit at all the saved choices. The saved statistics replace its own."""
+        saved, call, frame = self.saved, self.call, self.frame
+        choices = saved["statistics"].get("choices", {}) | {
+            "frame": frame,
+            "tuning": saved["tuning"] and saved["tuning"].tuned,
+            "terms": getattr(saved["predictor"], "terms", None),
+            "theta": getattr(saved.get("family"), "theta", None),
+        }
+        with self._replaying(), recalling(choices):
+            options = call.options | saved["defaults"]
+            fit = call.function(call.formula, call.table, weights=call.weights, env=call.env, **options)
+        own = fit._state.statistics
+        given = own.given | saved["statistics"] | {"choices": own.choices}
+        return replace(fit._state, statistics=Statistics(own.n, own.family, own.deferred, given))
+
+    def _rebuilt(self) -> FitState:
+        """The same, if it is the fit whose predictor was saved."""
+        state = self._refitted()
+        with self._replaying():
+            probes = [own.probe(probed_rows(self.frame)) for own in (self.predictor, state.predictor)]
+        self._require(state.n == self.saved["count"] and agree(*probes))
+        return state

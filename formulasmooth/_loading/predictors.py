@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from formulasmooth._base import Deferred
+from formulasmooth._base import Deferred, Undefined, held_warnings, warn
 from formulasmooth._engine.mixed.uncertainty import Satterthwaite, Variances
 from formulasmooth._formula import Design, Term
 from formulasmooth._models.absorbed.factor_predictor import FactorCoding, FactorPredictor
@@ -19,8 +19,8 @@ from formulasmooth._numerics import CrossProducts, Knots
 from formulasmooth._numerics.coupled import CoupledProducts
 from formulasmooth._numerics.nested import NestedProducts
 from formulasmooth._saving.codec import Record
+from formulasmooth._saving.contents import FAILURES
 from formulasmooth._saving.source import refuse
-from formulasmooth._saving.totals import outcome, replayed
 from formulasmooth._smoothing import Relations
 from formulasmooth._state import BasisPredictor, Coefficients, Labels, Predictor, RandomColumns
 from formulasmooth._state.additive import AdditivePredictor
@@ -37,6 +37,31 @@ from formulasmooth._terms.components import Layout, Placement, PrincipalAxes
 from formulasmooth._terms.grouped import MixedBasis, Rotation, in_lme4_order
 
 SPARSE_SIZE, SPARSE_SHARE = 10_000, 0.25  # a larger block with fewer entries filled is stored as sparse
+
+
+def outcome(own: Deferred[Any]) -> tuple[Any, list[str], str | None]:
+    """A deferred value, its warnings and any reason why there is none. Those wait until it is used."""
+    with held_warnings() as warnings:
+        try:
+            value, failure = own.value, None
+        except FAILURES as error:
+            value, failure = None, str(error)
+    if warnings:
+        vars(own).pop("value", None)  # so that the live fit also warns when it is asked
+    return value, warnings, failure
+
+
+def replayed(value: Any, warnings: list[str], failure: str | None) -> Deferred[Any]:
+    """The deferred value that has this outcome."""
+
+    def make() -> Any:
+        for message in warnings:
+            warn(message)
+        if failure is not None:
+            raise Undefined(failure)
+        return value
+
+    return Deferred(make)
 
 
 def sparse(data: Any, indices: Any, indptr: Any, shape: tuple[int, int]) -> csr_array:

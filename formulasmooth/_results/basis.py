@@ -81,7 +81,7 @@ class BasisFit(Regression):
         chosen = estimates_of(self._state, CovarianceChoice(cov, cluster, lags, strata))
         if self._state.source.why_no_summary:
             facts = [("Rows", f"{self.nobs:,}"), ("Residual df", degrees(self.df_residual))]
-            return self._short_summary(self._coefficient_table(chosen), Facts(facts))
+            return self._summary(self._coefficient_table(chosen), Facts(facts))
         has_hat = Feature.HAT_VALUES not in self._state.method.lacks
         return self._summary(*self._blocks(chosen), *(leverage_summary(self._state) if has_hat else []))
 

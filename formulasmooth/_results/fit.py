@@ -232,14 +232,10 @@ class Fit:
         return list(self._state.source.tally.notes)
 
     def _summary(self, *blocks: Block) -> Summary:
-        """The blocks, between the call and the notes."""
-        return Summary((Text([str(self._state.call)], "Call:"), *blocks, Notes(self._notes())))
-
-    def _short_summary(self, *blocks: Block) -> Summary:
-        """The same for a loaded fit that has no diagnostics, with the reason."""
+        """The blocks, between the call and the notes. A loaded fit without diagnostics gives the reason."""
         source = self._state.source
-        notes = Notes([*source.tally.notes, source.why_no_summary])
-        return Summary((Text([str(source.call)], "Call:"), *blocks, notes))
+        notes = [*source.tally.notes, source.why_no_summary] if source.why_no_summary else self._notes()
+        return Summary((Text([str(source.call)], "Call:"), *blocks, Notes(notes)))
 
 
 def augmented(table: Table, results: Mapping[str, Any]) -> pd.DataFrame:

@@ -1,11 +1,19 @@
-"""The container of a saved fit: a zip file with a JSON document and numbered arrays for each part."""
+"""The file of a saved fit: a zip with a JSON document and numbered arrays for each part.
+
+It is at a path, in an open binary file, or in bytes.
+"""
 
 import io
 import json
 import math
+import os
+import shutil
+import stat
+import uuid
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -21,6 +29,7 @@ ZIP_START, PICKLE_START = b"PK\x03\x04", b"\x80"
 ARRAY_KINDS = "biufmM"  # numbers and times. Text is in the document
 CHECKED_AT_ONCE = 2**20  # bytes. The checksums of a larger file's rows wait until the rows are needed
 FOREIGN = "{} is not a saved fit: it is {}. fs.load reads only what fit.save wrote."
+PRIVATE, ORDINARY = 0o600, 0o666  # the modes of a new file, before the umask
 
 
 class Member(NamedTuple):
@@ -28,16 +37,6 @@ class Member(NamedTuple):
 
     document: Any
     arrays: Sequence[NDArray[Any]]
-
-
-def write(stream: IO[bytes], parts: Mapping[str, Member]) -> None:
-    """Write each part into its folder. Nothing is dated, so that one fit always gives the same bytes."""
-    with zipfile.ZipFile(stream, "w") as archive:
-        for folder, (document, arrays) in parts.items():
-            archive.writestr(zipfile.ZipInfo(folder + DOCUMENT), json.dumps(document, allow_nan=False))
-            for number, array in enumerate(arrays):
-                with archive.open(zipfile.ZipInfo(f"{folder}{number}.npy"), "w", force_zip64=True) as member:
-                    npy.write_array(member, array, version=(1, 0), allow_pickle=False)
 
 
 @contextmanager
@@ -56,8 +55,13 @@ def reporting_damage(name: str) -> Iterator[None]:
 class Archive:
     """A file's bytes, from which each part is read when it is needed. ``name`` stands for it in messages."""
 
-    def __init__(self, stream: IO[bytes], name: str) -> None:
-        self.content, self.name = _whole(stream, name), name
+    def __init__(self, path: Any) -> None:
+        is_contents = isinstance(path, bytes | bytearray | memoryview)
+        source = io.BytesIO(path) if is_contents else checked(path, "read")
+        self.name = name = f"The file {str(source)!r}" if isinstance(source, Path) else "The file"
+        # A file of the caller's stays open.
+        with source.open("rb") if isinstance(source, Path) else nullcontext(source) as stream:
+            self.content = _whole(stream, name)
         with reporting_damage(name), zipfile.ZipFile(_Reader(self.content)) as archive:
             if DOCUMENT not in archive.namelist():
                 raise Error(FOREIGN.format(name, f"a zip file without {DOCUMENT}"))
@@ -66,7 +70,7 @@ class Archive:
                 archive.read(member)
 
     def read(self, folder: str) -> Member:
-        """What ``write`` was given for this folder."""
+        """What ``send`` was given for this folder."""
         with zipfile.ZipFile(_Reader(self.content)) as archive:
             document, arrays = json.loads(archive.read(folder + DOCUMENT)), list[NDArray[Any]]()
             if folder == FIT and document["format"] > FORMAT:
@@ -140,3 +144,88 @@ def _array(archive: zipfile.ZipFile, member: str) -> NDArray[Any]:
             raise ValueError(f"{member} does not hold the numbers that its header describes")
         stream.seek(0)
         return npy.read_array(stream, allow_pickle=False)
+
+
+def checked(path: Any, use: str) -> Path | IO[bytes]:
+    """The argument ``path``, as a path or as a file that is open to ``"read"`` or ``"write"`` bytes."""
+    if isinstance(path, str | os.PathLike):
+        return Path(os.fsdecode(path)).expanduser()
+    remedy = f'Give its name, or open(name, "{use[0]}b").'
+    if not hasattr(path, use):
+        raise Error(
+            f'path must name a file, such as "model.fit", or be a binary file, not a {type(path).__name__}.'
+        )
+    if isinstance(path, io.TextIOBase) or getattr(path, "encoding", None):
+        raise Error(f"path is a text file, and a saved fit is binary. {remedy}")
+    if getattr(path, "closed", False):
+        raise Error(f"path is a file that has been closed. {remedy}")
+    if not getattr(path, "readable" if use == "read" else "writable", lambda: True)():
+        raise Error(f"path is a file that is not open to {use}. {remedy}")
+    return path
+
+
+def _write(stream: IO[bytes], parts: Mapping[str, Member]) -> None:
+    """Write each part into its folder. Nothing is dated, so that one fit always gives the same bytes."""
+    with zipfile.ZipFile(stream, "w") as archive:
+        for folder, (document, arrays) in parts.items():
+            archive.writestr(zipfile.ZipInfo(folder + DOCUMENT), json.dumps(document, allow_nan=False))
+            for number, array in enumerate(arrays):
+                with archive.open(zipfile.ZipInfo(f"{folder}{number}.npy"), "w", force_zip64=True) as member:
+                    npy.write_array(member, array, version=(1, 0), allow_pickle=False)
+
+
+def zipped(parts: Mapping[str, Member]) -> bytes:
+    """The whole file."""
+    _write(stream := io.BytesIO(), parts)
+    return stream.getvalue()
+
+
+def send(target: Path | IO[bytes], parts: Mapping[str, Member]) -> None:
+    """Write the file. Nothing reaches the target until the whole of it has been made."""
+    if not isinstance(target, Path):
+        _write_all(target, zipped(parts))
+        return
+    try:
+        if not _replaced(target, parts):
+            target.write_bytes(zipped(parts))
+    except OSError as error:
+        raise type(error)(error.errno, error.strerror, str(target)) from error
+
+
+def _write_all(stream: IO[bytes], whole: bytes) -> None:
+    if isinstance(stream, io.RawIOBase):  # an unbuffered file may take only some of the bytes
+        buffered = io.BufferedWriter(stream)
+        try:
+            buffered.write(whole)
+        finally:
+            buffered.detach()
+    else:
+        stream.write(whole)
+
+
+def _replaced(path: Path, parts: Mapping[str, Member]) -> bool:
+    """Write beside the file and then rename, so that a failure leaves an existing file whole.
+
+    This is not done for a pipe or a device, or if a new file could not have the old one's owner and group.
+    """
+    old = path.stat() if path.exists() else None
+    if old and not (stat.S_ISREG(old.st_mode) and os.access(path, os.W_OK)):
+        return False
+    target, mode = path.resolve(), PRIVATE if old else ORDINARY
+    draft = target.parent / f".{uuid.uuid4().hex}.tmp"
+    try:
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as stream:
+            if old:
+                new = draft.stat()
+                if (new.st_uid, new.st_gid) != (old.st_uid, old.st_gid):
+                    os.chown(draft, old.st_uid, old.st_gid)
+                shutil.copystat(target, draft)  # the mode, and on Linux any access control list
+            _write(stream, parts)
+            stream.flush()
+            os.fsync(stream.fileno())
+        draft.replace(target)
+    except PermissionError:
+        return False
+    finally:
+        draft.unlink(missing_ok=True)
+    return True

@@ -1,4 +1,4 @@
-"""What a saved fit holds. ``_loading/restore.py`` undoes each step."""
+"""What a saved fit holds. ``_loading/load.py`` undoes each step."""
 
 from contextlib import suppress
 from typing import Any
@@ -6,22 +6,32 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base import Error, listing, one_of
+from formulasmooth._base import Error, held_warnings, listing, one_of
 from formulasmooth._formula import Design, read_weights
-from formulasmooth._saving import archive, streams
+from formulasmooth._saving import archive
 from formulasmooth._saving.codec import Encoder, Given
 from formulasmooth._saving.design import design_fields
 from formulasmooth._saving.probe import probe_of_env, probe_without_rows, probed_rows
 from formulasmooth._saving.source import UnsavedWeights
-from formulasmooth._saving.totals import FROM_A_PASS, saved_statistics
 from formulasmooth._saving.values import column
-from formulasmooth._state import FitState
+from formulasmooth._state import FitState, alias_table
 from formulasmooth._state.regression import RegressionState
+
+# The statistics that a file holds. A loaded fit needs its rows for any other.
+TOTALS = (
+    "edf", "df_residual", "comparison_df", "parameters", "deviance", "null_deviance", "pearson_statistic",
+    "dispersion", "r_squared", "total_weight", "log_likelihood", "is_perfect", "choices", "quick_hat_values",
+    "smooth_tests",
+)  # fmt: skip
+OF_SINGLE_ROWS = ("leverage", "quartiles")  # as the summary prints them
+FROM_A_PASS = ("term_centres", "loocv", *OF_SINGLE_ROWS)  # over a Dask frame
+FAILURES = (ValueError, ArithmeticError)  # the package's errors and those of linear algebra are among these
+FEW_ROWS = 2000  # on so few, even a blended surface's hat values and the means of all columns cost little
 
 
 def save(state: FitState, path: Any, rows: bool) -> None:
     """``Fit.save``, which documents the arguments."""
-    target = streams.checked(path, "write")
+    target = archive.checked(path, "write")
     one_of("rows", rows, (True, False))
     if not rows:
         _require_no_rows_in_predictor(state)
@@ -30,21 +40,21 @@ def save(state: FitState, path: Any, rows: bool) -> None:
         with suppress(Exception):
             for name in FROM_A_PASS if rows else FROM_A_PASS[:1]:
                 getattr(state.statistics, name)
-    streams.send(target, _writer(state, rows, Encoder(beside=False)))
+    archive.send(target, _parts(state, rows, Encoder(beside=False)))
 
 
 def as_bytes(state: FitState) -> tuple[bytes, dict[str, Any]]:
     """The file, and the ``env`` that loads it."""
     encode = Encoder(beside=True)
-    return streams.contents(_writer(state, True, encode)), encode.given
+    return archive.zipped(_parts(state, True, encode)), encode.given
 
 
-def _writer(state: FitState, rows: bool, encode: Encoder) -> streams.Writer:
+def _parts(state: FitState, rows: bool, encode: Encoder) -> dict[str, archive.Member]:
     contents, attachment = _contents(state, rows)
     parts = {} if attachment is None else {archive.ROWS: encode.part(attachment)}
     encoded, arrays = encode.part(contents)
     document = {"format": archive.FORMAT, "fit": {"needs": list(encode.given), "contents": encoded}}
-    return lambda stream: archive.write(stream, {archive.FIT: archive.Member(document, arrays), **parts})
+    return {archive.FIT: archive.Member(document, arrays), **parts}
 
 
 def _require_no_rows_in_predictor(state: FitState) -> None:
@@ -72,13 +82,14 @@ def _contents(state: FitState, rows: bool) -> tuple[dict[str, Any], dict[str, An
     attached = rows and source.in_memory
     widest = source.searched if attached and source.searched else state.design
     constants = {name: value for name, value in widest.env.items() if name not in widest.env_columns}
+    classes = {name: Given(own.__name__, own) for name, own in call.options.items() if isinstance(own, type)}
     implied = dict(state.method.defaults)
     if "link" in call.options and isinstance(state, RegressionState):
         implied["link"] = state.family.link.name
     out: dict[str, Any] = {
         "model": call.function.__name__,
         "printed": str(call),
-        "options": {name: _argument(value) for name, value in call.options.items()},
+        "options": {**call.options, **classes},
         "defaults": {name: value for name, value in implied.items() if call.options.get(name) is None},
         "weights": call.weights if isinstance(call.weights, str | None) else UnsavedWeights(),
         "env": {name: Given(name, value) if callable(value) else value for name, value in constants.items()},
@@ -88,7 +99,7 @@ def _contents(state: FitState, rows: bool) -> tuple[dict[str, Any], dict[str, An
         "weight_totals": source.totals,
         "family": state.family,
         "predictor": None if predictor.holds_rows else predictor,
-        "statistics": saved_statistics(state, rows),
+        "statistics": _statistics(state, rows),
         "tuning": state.tuning,
         "selection": state.selection,
     }
@@ -102,10 +113,6 @@ def _contents(state: FitState, rows: bool) -> tuple[dict[str, Any], dict[str, An
         out["env_probe"] = probe_of_env(state.frame)
     arguments, attachment = _rows(state, widest)
     return out | arguments, attachment
-
-
-def _argument(value: Any) -> Any:
-    return Given(value.__name__, value) if isinstance(value, type) else value
 
 
 def _rows(state: FitState, design: Design) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -138,3 +145,27 @@ def _rows(state: FitState, design: Design) -> tuple[dict[str, Any], dict[str, An
         arguments["weights"] = pd.Series(weights[kept], index) if labelled else weights[kept]
     columns = {name: cut(name, table.raw(name)) for name in table.names}
     return arguments, {"index": index, "columns": columns, "used": among}
+
+
+def _statistics(state: FitState, rows: bool) -> dict[str, Any]:
+    """The model's own, the cheap ones and, if the file will have no rows, all that can outlive them."""
+    own, in_memory, small = state.statistics, state.source.in_memory, state.n <= FEW_ROWS
+    attached = rows and in_memory
+    if (own.rebuilt and attached) or (state.method.lazy and not small):
+        return {name: value for name, value in own.given.items() if not callable(value)}
+    names, out = [*own.given, *TOTALS], {}
+    if not in_memory:  # a pickle never reads a Dask frame
+        names += [name for name in FROM_A_PASS if name in vars(own)]
+    elif state.coefficients and (small or not attached):
+        names.append("term_centres")
+    if in_memory and not attached and own.quick_hat_values:
+        names.append("loocv")
+    for name in names:
+        if rows or name not in OF_SINGLE_ROWS:
+            # A classifier, say, has only some of them.
+            with suppress(*FAILURES, AttributeError), held_warnings():
+                out[name] = own[name] if name in own.given else getattr(own, name)
+    if not attached and state.method.unpenalised and isinstance(state, RegressionState):
+        with suppress(Error):
+            out["aliases"] = alias_table(state).to_numpy()
+    return out

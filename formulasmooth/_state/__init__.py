@@ -8,8 +8,8 @@ from formulasmooth._state.covariance import CovarianceChoice, Sandwich, sandwich
 from formulasmooth._state.equations import RowEquations, SmootherEquations
 from formulasmooth._state.estimates import Estimates, coefficients_of, estimates_of, has_errors, wald_frame
 from formulasmooth._state.fit import FitState, PartColumns, Selection, parts_of
+from formulasmooth._state.intervals import canonical_order
 from formulasmooth._state.labels import Labels
-from formulasmooth._state.landmarks import canonical_order
 from formulasmooth._state.likelihood import FittedRows, Likelihood
 from formulasmooth._state.linear_predictor import Variance
 from formulasmooth._state.marginal.sums import LinearForm, linear_form

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
 import numpy as np
 from scipy.special import expit, softmax
@@ -14,7 +14,7 @@ from formulasmooth._formula import Design, DesignRows, Term
 from formulasmooth._numerics import each_block, unshift
 from formulasmooth._smoothing import Relations, Smoother, linear_values, squared_lengths
 from formulasmooth._smoothing.classes import log_probabilities, positive_shares
-from formulasmooth._state.additive_slopes import basis_rates
+from formulasmooth._state.additive import basis_rates
 from formulasmooth._state.coefficients import Coefficients
 from formulasmooth._state.labels import Labels
 from formulasmooth._state.mixed import MixedPredictor
@@ -161,8 +161,7 @@ class LinearClasses(ClassPredictor):
         """Their shape is (rows, K)."""
         eta = linear_values(self.points(rows), self.shift, self.estimates)[0] + self.constants
         if self.mixed and not rows.population:
-            groups = self.mixed.basis.groups(rows)
-            eta += self.sign * groups.times(self.mixed.effects[: groups.shape[1]])[:, None]
+            eta += self.sign * self.mixed.grouped_part(self.mixed.basis.groups(rows))[:, None]
         return eta
 
     def standard_errors(self, rows: DesignRows) -> Matrix:
@@ -176,7 +175,7 @@ class LinearClasses(ClassPredictor):
             spreads, within = ((points[at] - self.shift) @ roots).transpose(1, 0, 2), 0.0
             if mixed and groups:
                 own = groups.take(at)
-                spreads = spreads + self.sign * (own.sparse() @ cast(Any, mixed.effect_root).value)[:, None]
+                spreads = spreads + self.sign * (own.sparse() @ mixed.dense_effect_root)[:, None]
                 within = mixed.elimination.unit_variances(own)[:, None] * slopes[at].sum(axis=2) ** 2
             return np.sqrt(np.square(slopes[at] @ spreads).sum(axis=2) + within)
 

@@ -51,7 +51,7 @@ class ClassWorkings:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class ClassifierState(FitState):
+class ClassifierState(FitState[ClassWorkings]):
     """A rule that gives each class a score. Matrices have a row per point and a column per class."""
 
     predictor: ClassPredictor
@@ -59,10 +59,6 @@ class ClassifierState(FitState):
     @property
     def labels(self) -> Labels:
         return self.predictor.labels
-
-    @property
-    def workings(self) -> ClassWorkings:
-        return cast(ClassWorkings, self.statistics.workings)
 
     @property
     def rule(self) -> Any:

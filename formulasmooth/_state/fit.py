@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 import pandas as pd
 
-from formulasmooth._base import Points, Vector
+from formulasmooth._base import Points, T, Vector
 from formulasmooth._families import Family
 from formulasmooth._formula import Design, DesignRows, ModelFrame
 from formulasmooth._state.call import Call
@@ -31,8 +31,8 @@ class Selection(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class FitState:
-    """The parts that every fit has. The predictor needs no rows, unless it is a local smoother's."""
+class FitState(Generic[T]):
+    """The parts that every fit has, with workings of type T. Only a local smoother's predictor needs rows."""
 
     source: RowSource
     method: Method
@@ -42,9 +42,9 @@ class FitState:
     selection: Selection | None = None
 
     @property
-    def workings(self) -> Any:
+    def workings(self) -> T:
         """The fit on its own rows. A loaded fit rebuilds it from them when it is first used."""
-        return self.statistics.workings
+        return self.statistics.deferred.value
 
     @property
     def call(self) -> Call:

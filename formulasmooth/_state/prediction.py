@@ -23,8 +23,13 @@ from formulasmooth._state.covariance import (
     sandwich,
 )
 from formulasmooth._state.fit import FitState, parts_of
-from formulasmooth._state.intervals import band_rows, local_variance, new_weights, posterior_multiple
-from formulasmooth._state.landmarks import canonical_order
+from formulasmooth._state.intervals import (
+    band_rows,
+    canonical_order,
+    local_variance,
+    new_weights,
+    posterior_multiple,
+)
 from formulasmooth._state.linear_predictor import Variance
 from formulasmooth._state.method import Feature
 from formulasmooth._state.predictor import SlopeRule

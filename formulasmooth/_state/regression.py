@@ -19,12 +19,8 @@ from formulasmooth._state.workings import Workings
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class RegressionState(FitState):
+class RegressionState(FitState[Workings]):
     """A fit of the mean, or of a quantile, of one response. It adds only short names for its parts."""
-
-    @property
-    def workings(self) -> Workings:
-        return self.statistics.workings
 
     @property
     def linear(self) -> BasisPredictor:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import wraps
 from typing import Any, ClassVar
 
@@ -58,6 +58,7 @@ class statistic(cached[T]):
         super().__init__(compute)
 
 
+@dataclass(eq=False, repr=False)
 class Statistics:
     """Each is computed when it is first used.
 
@@ -66,16 +67,11 @@ class Statistics:
     any other from the statistics that are ``rebuilt`` on its rows.
     """
 
-    def __init__(
-        self,
-        n: int,
-        family: Family | NominalFamily,
-        workings: Deferred[Any],
-        given: Mapping[str, Any] | None = None,
-        rebuilt: "Deferred[Statistics] | None" = None,
-    ) -> None:
-        self.n, self.family, self.deferred, self.given = n, family, workings, dict(given or {})
-        self.rebuilt = rebuilt
+    n: int
+    family: Family | NominalFamily
+    deferred: Deferred[Any]  # the workings
+    given: dict[str, Any] = field(default_factory=dict)
+    rebuilt: "Deferred[Statistics] | None" = None
 
     def __getitem__(self, name: str) -> Any:
         """A number that the model gave."""

@@ -424,7 +424,7 @@ class ClassifierFit(Fit):
         settings = [("Classes", listing(self.classes, 10)), ("Rows", str(self.nobs))]
         if self._state.source.why_no_summary:
             facts = Facts([("Method", self._state.method.name), *settings], "Classifier:")
-            return self._short_summary(facts, *report.likelihood_blocks(self._state, chosen))
+            return self._summary(facts, *report.likelihood_blocks(self._state, chosen))
         approximate = self._state.family.has_likelihood and not self._state.rule.refits
         how = " (one-step approximation)" if approximate else ""
         errors = [

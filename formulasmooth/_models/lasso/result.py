@@ -104,7 +104,7 @@ class LassoFit(BasisFit):
         if CovarianceChoice(cov, cluster, lags, strata).is_given:
             state.require(Feature.STANDARD_ERRORS)
         if state.source.why_no_summary:
-            return self._short_summary(self._active_block(), Facts([("Rows", f"{self.nobs:,}")]))
+            return self._summary(self._active_block(), Facts([("Rows", f"{self.nobs:,}")]))
         if state.method.additive_errors:
             residuals = residual_summary(state)
         else:

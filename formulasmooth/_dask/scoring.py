@@ -15,6 +15,7 @@ from formulasmooth._dask.partitions import refuse_to_collect
 from formulasmooth._dask.source import Partitioned
 from formulasmooth._engine import Estimate, GlmProblem, Iterate, NotConverged, Problem, Scoring, theta_sums
 from formulasmooth._engine.irls import WILD_DEVIANCE, maximise_from
+from formulasmooth._engine.problem import SmootherRows
 from formulasmooth._engine.rows import DataTotals, HeldRows, ModelRows, Pass, RowPass, WorkingTotals, both
 from formulasmooth._engine.separation import find_ray
 from formulasmooth._families import Family, NegativeBinomial, response_rows
@@ -169,7 +170,7 @@ class PartitionedProblem(Problem):
 
         return summed
 
-    def smoother_rows(self, estimate: Estimate) -> tuple[Points, Vector, Vector]:
+    def smoother_rows(self, estimate: Estimate) -> SmootherRows:
         rows, weights, response = self.source.smoother_rows()
         return self.basis(rows), weights, response
 

@@ -6,13 +6,14 @@ from typing import Any, cast
 
 import numpy as np
 
-from formulasmooth._base import Merge, Points, R, Vector, fieldwise
+from formulasmooth._base import Merge, R, Vector, fieldwise
 from formulasmooth._base.errors import is_number
 from formulasmooth._dask.design import learn_design
 from formulasmooth._dask.few_rows import joined, sample_of, sample_share, witnesses_of
 from formulasmooth._dask.fingerprint import Fingerprint
 from formulasmooth._dask.partitions import Partitions, is_partitioned, refuse_to_collect
 from formulasmooth._dask.quantiles import exact_quantiles, likely_brackets, merge_sketches, sketch
+from formulasmooth._engine.problem import SmootherRows
 from formulasmooth._families.response import without_empty_rows
 from formulasmooth._formula import Design, LazyColumn, Table, frozen_frame, require_squares
 from formulasmooth._formula.frame import frame_with_gaps, notes_on
@@ -98,7 +99,7 @@ class Partitioned(SummarisedSource):
     def response_squares(self) -> float:
         return float(np.square(self.response.about(0).triangle[:, 1]).sum())
 
-    def smoother_rows(self) -> tuple[Points, Vector, Vector]:
+    def smoother_rows(self) -> SmootherRows:
         return self.sample.frame.rows.take([]), np.empty(0), np.empty(0)  # such a smoother holds no rows
 
     def _on_partitions(

@@ -18,6 +18,7 @@ from formulasmooth._numerics import QRFactor, Solution, origin, unshift
 from formulasmooth._smoothing import LeastSquares
 
 P = TypeVar("P", bound="Problem")
+SmootherRows = tuple[Points, Vector, Vector]  # the points, their weights and the response
 
 VANISHING = 1e-200  # a separated row's working weight is zero, but a smoother divides by its weights
 
@@ -123,7 +124,7 @@ class Problem(ABC):
         """The log-likelihood of a perfect fit to these rows."""
 
     @abstractmethod
-    def smoother_rows(self, estimate: Estimate) -> tuple[Points, Vector, Vector]:
+    def smoother_rows(self, estimate: Estimate) -> SmootherRows:
         """The points, working weights and working response less the offset, of the rows in memory."""
 
     def shifted(self, columns: Positions | None) -> Vector:
@@ -218,7 +219,7 @@ class GlmProblem(Problem):
         rows = slice(None) if finite is None else finite
         return saturated(self.family, self.y[rows], self.weights[rows], self.trials[rows])
 
-    def smoother_rows(self, estimate: Estimate) -> tuple[Points, Vector, Vector]:
+    def smoother_rows(self, estimate: Estimate) -> SmootherRows:
         last = estimate.state.sums.collect()
         response = estimate.on_all_rows(last.eta + last.residuals, 0.0) - self.offset
         return self.points, estimate.on_all_rows(last.weights, VANISHING), response

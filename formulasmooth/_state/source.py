@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 from scipy.linalg.blas import dnrm2
 
-from formulasmooth._base import Error, Matrix, Points, Positions, R, Vector, cached, dot, listing
+from formulasmooth._base import Error, Matrix, Positions, R, Vector, cached, dot, listing
+from formulasmooth._engine.problem import SmootherRows
 from formulasmooth._formula import Design, DesignRows, ModelFrame, Table, require_squares
 from formulasmooth._formula.columns import with_one_spelling
 from formulasmooth._formula.untidy import refuse_lookalike_groups
@@ -75,7 +76,7 @@ class RowSource(ABC):
         _, weights, response = self.smoother_rows()
         return dot(weights * response, response)
 
-    def smoother_rows(self) -> tuple[Points, Vector, Vector]:
+    def smoother_rows(self) -> SmootherRows:
         """The model matrix, weights and response that a ``BasisSmoother`` of all the rows holds."""
         rows = self.collect()
         return rows.frame.rows, rows.frame.weights, rows.response

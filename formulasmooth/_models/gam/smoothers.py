@@ -9,6 +9,7 @@ import numpy as np
 from formulasmooth._base import Matrix, Points, Positions, Vector, cached, require_memory
 from formulasmooth._engine import PenalisedFit, ResponseRows
 from formulasmooth._engine.mixed.marginal import total_edf
+from formulasmooth._engine.problem import SmootherRows
 from formulasmooth._formula import DesignRows
 from formulasmooth._models.gam.fitting import Chosen
 from formulasmooth._models.mixed.smoothers import GroupedEffects, GroupSmoother
@@ -17,8 +18,6 @@ from formulasmooth._smoothing import BasisSmoother, LeastSquares, Sweep
 from formulasmooth._state.combined import CombinedPredictor
 from formulasmooth._terms.additive import BasisPoints
 
-HeldRows = tuple[Points, Vector, Vector]  # the points, their weights and the response
-
 
 class Additive(BasisSmoother):
     """An additive model with its penalties and working weights fixed. Aliased axes get coefficients of 0."""
@@ -26,7 +25,7 @@ class Additive(BasisSmoother):
     variance_waits = True  # the standard errors are Bayesian, and come from the hat values
 
     def __init__(
-        self, rows: HeldRows, chosen: Chosen, order: Positions | None, limits: Vector, total_weight: float
+        self, rows: SmootherRows, chosen: Chosen, order: Positions | None, limits: Vector, total_weight: float
     ) -> None:
         points, weights, response = rows
         factor, penalties, root = chosen.factor, chosen.penalties, chosen.point.fitted.root

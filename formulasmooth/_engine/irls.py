@@ -159,10 +159,12 @@ def iterate(
     fixed: Vector | None = None,
     tolerance: float = TOLERANCE,
     fisher_steps: int = FISHER_STEPS,
+    at: Callable[[Vector], Iterate | None] | None = None,
 ) -> Iterator[tuple[Iterate, float]]:
     """Yield each state with the length of its next step in standard errors, which is 0 at the maximum.
 
     ``fixed``, of shape (p,), is a linear combination of the coefficients that must not change.
+    ``at`` makes the passes in place of ``scoring.at``.
     """
 
     def step(state: Iterate, count: int) -> Vector:
@@ -175,7 +177,7 @@ def iterate(
     def length(state: Iterate) -> float:
         return math.hypot(*_project(state, fixed, state.effects).tolist())
 
-    for state in newton_states(start, scoring.at, step, length):
+    for state in newton_states(start, at or scoring.at, step, length):
         size, unit = length(state), scoring.standard_error(state.deviance)
         if size <= tolerance * unit + _rounding_error(scoring, state):
             yield state, 0.0

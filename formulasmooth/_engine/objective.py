@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Protocol, cast
 import numpy as np
 
 from formulasmooth._base import Matrix, Positions, R, Vector, blocks, cached, each, fieldwise
-from formulasmooth._engine.rows import LARGEST_SUM
+from formulasmooth._engine.rows import LARGEST_SUM, POOL_WIDTH
 from formulasmooth._families import Density
 from formulasmooth._families.density import RowFamily
 from formulasmooth._numerics import BlockColumns, CrossProducts, Elimination
@@ -22,7 +22,6 @@ from formulasmooth._numerics.nested import penalised_products
 
 BLOCK_ROWS = 16384  # a family's temporary arrays then stay in the processor's cache
 WHOLE_ROWS = 4 * BLOCK_ROWS  # with no more, blocks save less than it costs to gather their values
-POOL_WIDTH = 32  # with fewer coefficients, a block is mostly short calls, and threads slow it
 DIFFERENCE = 3e-5  # of a linear predictor; a central difference of the information then has nine digits
 
 
@@ -60,7 +59,7 @@ class Objective(Protocol):
     def unit(self) -> float:
         """The size of a change in deviance that one observation can make."""
 
-    def at(self, coefficients: Vector) -> Summed | None:
+    def at(self, coefficients: Vector, /) -> Summed | None:
         """One pass, or None if the coefficients are impossible."""
 
     def determinant_gradient(self, coefficients: Vector, root: Matrix, groups: Elimination | None) -> Vector:
@@ -68,6 +67,16 @@ class Objective(Protocol):
 
         V is ``root @ root.T``, plus the inverse of ``groups`` in the block of the effects.
         """
+
+
+class FunctionObjective(NamedTuple):
+    """An objective with no penalty to choose, whose pass is this function."""
+
+    at: Callable[[Vector], Summed | None]
+    unit: float
+
+    def determinant_gradient(self, coefficients: Vector, root: Matrix, groups: Elimination | None) -> Vector:
+        raise NotImplementedError
 
 
 @dataclass(frozen=True, eq=False)
@@ -200,8 +209,9 @@ class ResponseRows:
         """``work`` on blocks of the rows, merged. Groups join the rows, which are then one block."""
         if self.groups or len(self.y) <= BLOCK_ROWS:
             return work(self)
+        is_wide = self.width >= 2 * POOL_WIDTH  # a density makes more short calls than Fisher scoring does
         parts = blocks(len(self.y), BLOCK_ROWS)
-        return merge(list(each(lambda rows: work(self.take(rows)), parts, pool=self.width >= POOL_WIDTH)))
+        return merge(list(each(lambda rows: work(self.take(rows)), parts, pool=is_wide)))
 
 
 @dataclass(frozen=True, eq=False)

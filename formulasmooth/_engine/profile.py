@@ -2,16 +2,16 @@
 
 import math
 from collections import deque
+from collections.abc import Iterator
 from functools import cache
-from itertools import pairwise
-from typing import NamedTuple, cast
+from itertools import islice, pairwise
 
 import numpy as np
 
 from formulasmooth._base import Matrix, Positions, Vector, progress
 from formulasmooth._engine.irls import NotConverged, iterate
 from formulasmooth._engine.maximum import PenalisedFit, Shrinkage, ascend
-from formulasmooth._engine.objective import Objective, Summed
+from formulasmooth._engine.objective import FunctionObjective, Summed
 from formulasmooth._engine.scoring import Iterate, Scoring
 from formulasmooth._numerics import unshift
 
@@ -26,28 +26,6 @@ MOST_GROWTH = 4  # a step multiplies the distance by at most this, as a flat pro
 # One that crawls along that edge would take thousands and still fail, so the passes are rationed.
 REFIT_PASSES = 300
 LIMIT_PASSES = 2000  # for all the refits of one limit
-
-
-class _RationedScoring(Scoring):
-    """The same likelihood, which gives up when the passes for one refit or for one limit have run out."""
-
-    def __init__(self, whole: Scoring) -> None:
-        super().__init__(whole.family, whole.rows, whole.limits)
-        self.whole, self.passes, self.allowed = whole, 0, 0
-
-    def renew(self) -> bool:
-        """Allow the passes of another refit, and say whether any are left."""
-        self.allowed = min(self.passes + REFIT_PASSES, LIMIT_PASSES)
-        return self.passes < self.allowed
-
-    def at(self, coefficients: Vector) -> Iterate | None:
-        if self.passes == self.allowed:
-            raise NotConverged("The refit did not converge.")
-        self.passes += 1
-        return self.whole.at(coefficients)
-
-    def curvature(self, state: Iterate) -> Matrix:
-        return self.whole.curvature(state)
 
 
 def profile_limits(scoring: Scoring, best: Iterate, columns: Positions, rise: float) -> Matrix:
@@ -73,12 +51,10 @@ def _profile_limit(scoring: Scoring, best: Iterate, contrast: Vector, target: fl
     if not target > 0:
         return 0.0 if target == 0 else math.nan
     inside, low, high, distance = best, 0.0, math.inf, target * error
-    last, rationed = best, _RationedScoring(scoring)
+    last, passes = best, iter(range(LIMIT_PASSES))
     for _ in range(MOST_STEPS):
-        if not rationed.renew():
-            break
         reached = float(contrast @ (last.coefficients - best.coefficients))
-        state = _refit(rationed, last, contrast, distance - reached)
+        state = _refit(scoring, last, contrast, distance - reached, islice(passes, REFIT_PASSES))
         if state is None:  # the refit failed, so go half as far from the last point inside the interval
             last, distance = inside, (low + distance) / 2
             continue
@@ -100,26 +76,22 @@ def _profile_limit(scoring: Scoring, best: Iterate, contrast: Vector, target: fl
     return math.nan
 
 
-def _refit(scoring: Scoring, start: Iterate, contrast: Vector, change: float) -> Iterate | None:
-    """Maximise with the contrast moved by ``change`` from the start. Return None if that fails."""
+def _refit(
+    scoring: Scoring, start: Iterate, contrast: Vector, change: float, passes: Iterator[int]
+) -> Iterate | None:
+    """Maximise with the contrast moved by ``change`` from the start. None if it fails within these passes."""
+
+    def at(coefficients: Vector) -> Iterate | None:
+        if next(passes, None) is None:
+            raise NotConverged("The refit did not converge.")
+        return scoring.at(coefficients)
+
     normal = contrast @ start.root
-    state = scoring.at(start.coefficients + start.root @ normal * (change / (normal @ normal)))
     try:
-        return state and deque(iterate(scoring, state, contrast, REFIT_TOLERANCE), maxlen=1)[0][0]
+        state = at(start.coefficients + start.root @ normal * (change / (normal @ normal)))
+        return state and deque(iterate(scoring, state, contrast, REFIT_TOLERANCE, at=at), maxlen=1)[0][0]
     except NotConverged:
         return None
-
-
-class _Turned(NamedTuple):
-    """An objective along other orthonormal axes."""
-
-    objective: Objective
-    axes: Matrix
-    unit: float
-
-    def at(self, coefficients: Vector) -> Summed | None:
-        sums, axes = self.objective.at(self.axes @ coefficients), self.axes
-        return sums and sums._replace(score=sums.score @ axes, information=axes.T @ sums.information @ axes)
 
 
 def likelihood_limits(best: PenalisedFit, contrasts: Matrix, rise: float) -> Matrix:
@@ -133,9 +105,14 @@ def _reach(best: PenalisedFit, contrast: Vector, rise: float) -> float:
     from scipy.optimize import brentq
 
     axes, root = np.linalg.qr(contrast[:, None], "complete")[0][:, ::-1], best.covariance_root()
-    turned = cast(Objective, _Turned(best.objective, axes, best.objective.unit))
     held = Shrinkage(np.zeros(len(axes) - 1))
     error = float(np.linalg.norm(normal := contrast @ root))
+
+    def along_axes(coefficients: Vector) -> Summed | None:
+        sums = best.objective.at(axes @ coefficients)
+        return sums and sums._replace(score=sums.score @ axes, information=axes.T @ sums.information @ axes)
+
+    turned = FunctionObjective(along_axes, best.objective.unit)
 
     @cache
     def gap(errors: float) -> float:

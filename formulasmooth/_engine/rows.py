@@ -19,6 +19,7 @@ LARGEST_SUM = 1e250  # a larger sum comes from a step that is too long, and coul
 PILOT_ROWS, PILOT_ROWS_PER_COLUMN = 5000, 100  # a fit to so many is two or three steps from the whole one
 # To save overhead, a narrow matrix is read in blocks this many times as long, or twice that.
 NARROW_BLOCKS = 4
+POOL_WIDTH = 16  # with fewer columns, a block is mostly short calls, and threads slow it
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class Blocks:
         n, p = x.shape
         self.x, self.order = x, order
         self.weighted_gram = getattr(x.points, "weighted_gram", weighted_gram)  # they may have a faster way
-        parts = blocks(n, BLOCK_ROWS * (1 if p >= WIDE else NARROW_BLOCKS * (2 if p < WIDE / 4 else 1)))
+        parts = blocks(n, BLOCK_ROWS * (1 if p >= WIDE else NARROW_BLOCKS * (2 if p < POOL_WIDTH else 1)))
         self.parts: list[Any] = parts if order is None else [order[part] for part in parts]
         self.fits = n * p <= (HELD_NUMBERS if held is None else held)
 
@@ -79,7 +80,7 @@ class Blocks:
             with np.errstate(all="ignore"):  # a step that is too long overflows, and is then refused
                 return work(self.parts[i], *(held[i] if held else self._load(self.parts[i])))
 
-        return each(of_part, range(len(self.parts)), pool=self.x.shape[1] >= WIDE / 4)
+        return each(of_part, range(len(self.parts)), pool=self.x.shape[1] >= POOL_WIDTH)
 
     def times(self, coefficients: Matrix) -> Matrix:
         """The product with a vector or a matrix."""
@@ -260,12 +261,12 @@ class HeldRows(ModelRows):
         slope = own.family.derivatives(self.y[rows], own.eta[rows]).score[1]
         return -self.weights[rows] * slope - own.weights[rows]
 
-    def quadratic_form(self, root: Matrix, weights: Callable[[Any], Vector]) -> Matrix:
-        """``root' X' W X root``, where ``weights`` gives the diagonal of W for a block's rows."""
+    def excess_along(self, own: RowPass, root: Matrix) -> Matrix:
+        """``root' X' W X root``, where the diagonal of W holds the ``excess_weights``."""
 
         def of_block(rows: Any, used: Any, block: Matrix) -> Matrix:
             z = block @ root[used]
-            return z.T * weights(rows) @ z
+            return z.T * self.excess_weights(own, rows) @ z
 
         return sum(self.x.each(of_block), start=np.zeros((root.shape[1],) * 2))
 

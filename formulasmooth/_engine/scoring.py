@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import reduce
 from typing import Any, cast
 
 import numpy as np
@@ -10,7 +10,7 @@ from scipy.linalg.lapack import dpotrf, dtrtri
 
 from formulasmooth._base import Matrix, Vector, cached
 from formulasmooth._engine.objective import LinearPredictor, ResponseRows, Summed, added, unless_ones
-from formulasmooth._engine.rows import HeldRows, ModelRows, Pass, RowPass
+from formulasmooth._engine.rows import HeldRows, ModelRows, Pass
 from formulasmooth._families import Family
 from formulasmooth._families.joint import joint
 from formulasmooth._numerics import QRFactor, Solution, solve
@@ -96,11 +96,8 @@ class Scoring:
         if (known := self.known_curvature(state)) is not None:
             return known
         root = self.column_root(state)
-
-        def excess(part: HeldRows, own: RowPass) -> Matrix:
-            return part.quadratic_form(root, partial(part.excess_weights, own))
-
-        return np.eye(root.shape[1]) + self.rows.over(state.sums, excess, sum)
+        excess = self.rows.over(state.sums, lambda part, own: part.excess_along(own, root), sum)
+        return np.eye(root.shape[1]) + excess
 
     def known_curvature(self, state: Iterate) -> Matrix | None:
         """``curvature``, if the state's own pass found it accurately."""

@@ -7,7 +7,7 @@ is then that of a ``glm`` in which theta is held, as in MASS.
 import math
 from collections import deque
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -15,13 +15,12 @@ import numpy as np
 from formulasmooth._base import Matrix, Positions, Vector, dot
 from formulasmooth._engine.irls import NotConverged, iterate
 from formulasmooth._engine.maximum import PenalisedFit, Shrinkage, ascend
-from formulasmooth._engine.objective import Summed
+from formulasmooth._engine.objective import FunctionObjective, Summed
 from formulasmooth._engine.problem import Estimate, P, Problem
 from formulasmooth._engine.rows import HeldRows, RowPass
 from formulasmooth._engine.scoring import LOOSE_CONDITION, Iterate, Scoring
 from formulasmooth._families import NegativeBinomial
 from formulasmooth._families.saturated import saturated
-from formulasmooth._numerics import Elimination
 from formulasmooth._smoothing import recalled
 
 # The last step squares the error. It gains at most so much for each row, and so much in all.
@@ -61,24 +60,6 @@ def theta_sums(part: HeldRows, own: RowPass) -> Vector:
         return np.r_[perfect, family.density_sums(y, eta, weights, family.theta)[1:], score]
 
     return sum(part.x.each(of_block), start=np.zeros(3 + p))
-
-
-@dataclass(frozen=True, eq=False)
-class ThetaObjective:
-    """The likelihood in the steps from a start along some axes, and in log(theta)."""
-
-    scoring: Scoring
-    start: Iterate
-    axes: Matrix
-    unit: float
-    farthest: float  # beyond this log(theta) the likelihood counts as flat, so that the steps end
-
-    def at(self, coefficients: Vector) -> Summed | None:
-        sums = self.scoring.with_theta(self.start, self.axes, coefficients)
-        return sums._replace(score=0 * sums.score) if sums and coefficients[-1] > self.farthest else sums
-
-    def determinant_gradient(self, coefficients: Vector, root: Matrix, groups: Elimination | None) -> Vector:
-        raise NotImplementedError  # there is no penalty to choose
 
 
 def maximise(problem: P, columns: Positions | None = None) -> tuple[P, Estimate]:
@@ -145,7 +126,13 @@ def _jointly(
     unit = origin.sums.totals().greatest_eta if problem.family.link.has_units else 1.0
     axes = origin.root * (unit * math.sqrt(origin.sums.weight))
     farthest = math.log(far * totals.greatest)
-    objective = ThetaObjective(scoring, origin, axes, totals.weight / totals.n, farthest)
+
+    def sums_at(steps: Vector) -> Summed | None:
+        """Beyond the farthest log(theta) the likelihood counts as flat, so that the steps end."""
+        sums = scoring.with_theta(origin, axes, steps)
+        return sums._replace(score=0 * sums.score) if sums and steps[-1] > farthest else sums
+
+    objective = FunctionObjective(sums_at, totals.weight / totals.n)
     at = np.append(np.zeros(axes.shape[1]), math.log(cast(NegativeBinomial, problem.family).theta))
     if scoring.rows.totals.n and (first := PenalisedFit.at(objective, Shrinkage(0 * at), at)):
         fit, converged = ascend(first, min(LAST_GAIN * totals.n, MOST_LAST_GAIN))

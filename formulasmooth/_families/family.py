@@ -162,7 +162,7 @@ class Family:
     @property
     def description(self) -> str:
         """The name, with any parameter that the user has fixed."""
-        return self.name
+        return self.name + "".join(f" ({name}={value!r})" for name, value in self.given.items())
 
     @property
     def extra_parameters(self) -> int:

@@ -42,10 +42,6 @@ class JointFamily(Family):
         object.__setattr__(self, "excludes_zero", self.base.excludes_zero and not self.zeros)
 
     @property
-    def description(self) -> str:
-        return self.base.description
-
-    @property
     def constants(self) -> Mapping[str, float]:
         return self.values
 

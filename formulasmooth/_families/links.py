@@ -20,6 +20,7 @@ class Link:
 
     name: ClassVar[str]
     exponent: ClassVar[float]  # for a power link, the mean is the linear predictor to this power
+    least: ClassVar[float] = -math.inf  # no mean has a smaller linear predictor
     decreasing: ClassVar[bool] = False
     additive: ClassVar[bool] = False  # whether each term adds to the mean
     multiplicative: ClassVar[bool] = False  # whether each term multiplies the mean
@@ -51,11 +52,12 @@ class Link:
 
     def undefined(self, eta: Vector) -> Mask:
         """Where no mean has this linear predictor. R: ``valideta``, negated."""
-        return np.zeros(np.shape(eta), dtype=bool)
+        return np.less(eta, self.least)
 
     def mean_between(self, eta: Vector, lower: Vector, upper: Vector) -> tuple[Vector, Vector]:
         """The least and greatest mean over an interval about ``eta``."""
-        return self.mean(lower), self.mean(upper)
+        first, last = self.mean(np.maximum(lower, self.least)), self.mean(upper)
+        return (last, first) if self.decreasing else (first, last)
 
 
 class Identity(Link):
@@ -89,13 +91,7 @@ class Log(Link):
 
 
 class Sqrt(Link):
-    name, has_units, exponent = "sqrt", True, 2
-
-    def undefined(self, eta: Vector) -> Mask:
-        return eta < 0
-
-    def mean_between(self, eta: Vector, lower: Vector, upper: Vector) -> tuple[Vector, Vector]:
-        return self.mean(np.maximum(lower, 0)), self.mean(upper)
+    name, has_units, exponent, least = "sqrt", True, 2, 0
 
 
 class Inverse(Link):
@@ -111,13 +107,10 @@ class Inverse(Link):
 
 
 class InverseSquared(Link):
-    name, has_units, decreasing, exponent = "1/mu^2", True, True, -0.5
+    name, has_units, decreasing, exponent, least = "1/mu^2", True, True, -0.5, 0
 
     def undefined(self, eta: Vector) -> Mask:
         return eta <= 0
-
-    def mean_between(self, eta: Vector, lower: Vector, upper: Vector) -> tuple[Vector, Vector]:
-        return self.mean(upper), self.mean(np.maximum(lower, 0))
 
 
 class Sigmoid(Link):

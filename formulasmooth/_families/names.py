@@ -51,18 +51,12 @@ def family_named(
                 "Leave it out, or change the family."
             )
     chosen = links[link]() if link else family.links[0]()
-    if family is Tweedie:
-        return Tweedie(chosen, _tweedie_power(power))
-    return family(chosen) if theta is None else NegativeBinomial(chosen, positive("theta", theta), False)
-
-
-def _tweedie_power(power: float | None) -> float:
-    if power is None:
-        return math.nan
-    if not is_number(power) or not 1 < power < 2:
+    if power is not None and not (is_number(power) and 1 < power < 2):
         raise Error(
             f"The tweedie family needs power= strictly between 1 and 2, such as 1.5, not {power!r}. "
             "It is the power of the mean in the variance; leave it out to estimate it. For 1, 2 or 3, use "
             '"quasipoisson", "gamma" or "inverse_gaussian".'
         )
-    return float(power)
+    if family is Tweedie:
+        return Tweedie(chosen, math.nan if power is None else float(power))
+    return family(chosen) if theta is None else NegativeBinomial(chosen, positive("theta", theta), False)

@@ -75,10 +75,6 @@ class NegativeBinomial(Poisson):
     def title(self) -> str:
         return f"Negative Binomial({round(self.theta, 4):.15g})".replace("inf", "Inf")
 
-    @property
-    def description(self) -> str:
-        return self.name if self.estimates_theta else f"{self.name} (theta={self.theta!r})"
-
     def at(self, theta: float) -> Self:
         """The same family at another theta."""
         return replace(self, theta=theta)

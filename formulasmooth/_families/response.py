@@ -29,9 +29,15 @@ def read_response(family: Family, frame: ModelFrame) -> tuple[ModelFrame, Vector
 
 def response_rows(family: Family, frame: ModelFrame) -> tuple[ModelFrame, Vector, Vector, Vector]:
     """``read_response`` with only the checks of each row on its own, so that a partition can make them."""
-    if family.is_proportion:
-        return _proportions(family, frame)
-    return frame, _numbers(family, frame), frame.weights, frame.weights
+    y = _proportions(family, frame) if family.is_proportion else _numbers(family, frame)
+    if y.ndim == 1:
+        _refuse(frame, family.impossible(y), f"The {family.name} family {family.range_rule}")
+        return frame, y, frame.weights, frame.weights
+    _refuse(frame, (frame.y < 0).any(axis=1), "Counts of successes and failures cannot be negative.")
+    frame = without_empty_rows(frame)
+    trials = frame.y.sum(axis=1)
+    prior = frame.weights * trials
+    return frame, frame.y[:, 0] / trials, prior, trials if trials.max(initial=0) > 1 else prior
 
 
 def _refuse(frame: ModelFrame, outside: Mask, rule: str) -> None:
@@ -57,7 +63,6 @@ def _numbers(family: Family, frame: ModelFrame) -> Vector:
             f"The {family.name} family needs one column of numbers, but the response {name} has {found}. "
             'Use family="binomial" for successes and failures, or fs.classify for classes.'
         )
-    _refuse(frame, family.impossible(y), f"The {family.name} family {family.range_rule}")
     return y
 
 
@@ -89,8 +94,8 @@ def _check_numbers(family: Family, frame: ModelFrame, y: Vector) -> None:
         )
 
 
-def _proportions(family: Family, frame: ModelFrame) -> tuple[ModelFrame, Vector, Vector, Vector]:
-    """``read_response`` for two levels, proportions, or columns of successes and failures."""
+def _proportions(family: Family, frame: ModelFrame) -> Vector:
+    """A binomial response: two levels, proportions, or columns of successes and failures."""
     name, levels = frame.design.response, frame.design.response_levels
     if levels is not None and len(levels) > 2:
         raise Error(
@@ -98,18 +103,9 @@ def _proportions(family: Family, frame: ModelFrame) -> tuple[ModelFrame, Vector,
             f'{listing(levels)}. Compare it with one level, as in I(y == "a") ~ x, or use '
             'fs.classify(method="logistic").'
         )
-    if frame.y.ndim == 2:
-        if frame.y.shape[1] != 2:
-            raise Error(f"The response {name} must have two columns: successes and failures.")
-        _refuse(frame, (frame.y < 0).any(axis=1), "Counts of successes and failures cannot be negative.")
-        frame = without_empty_rows(frame)
-        trials = frame.y.sum(axis=1)
-        y, prior = frame.y[:, 0] / trials, frame.weights * trials
-        trials = trials if trials.max(initial=0) > 1 else prior
-    else:
-        y, prior, trials = frame.y, frame.weights, frame.weights
-        _refuse(frame, family.impossible(y), f"The {family.name} family {family.range_rule}")
-    return frame, y, prior, trials
+    if frame.y.ndim == 2 and frame.y.shape[1] != 2:
+        raise Error(f"The response {name} must have two columns: successes and failures.")
+    return frame.y
 
 
 def _check_proportions(family: Family, frame: ModelFrame, y: Vector, prior: Vector) -> None:

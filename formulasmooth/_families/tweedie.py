@@ -42,10 +42,6 @@ class Tweedie(Family):
     def given(self) -> dict[str, float]:
         return {"power": self.power} if self.is_exponential else {}
 
-    @property
-    def description(self) -> str:
-        return f"{self.name} (power={self.power!r})" if self.given else self.name
-
     def log_density(self, y: Vector, *eta: Vector) -> Density:
         """A series plus ``(y mu**a / a - mu**b / b) / dispersion``, with a = 1 - power and b = a + 1."""
         log_mu, log_dispersion = eta[:2]

@@ -82,7 +82,7 @@ class ClassModel(JointModel):
         intercept = int(np.argmax(self.penalties.free[self._places[0]]))  # it is the first unpenalised axis
         yield self.odds.start(self.rows, intercept if self.source.design.intercept else None)
 
-    def no_maximum(self, is_exact: bool = False) -> NotConverged:
+    def no_maximum(self) -> NotConverged:
         return NotConverged(
             "The fit did not converge. The usual cause is separation among the classes, which leaves nothing "
             "from which to estimate a penalty or a variance. Drop or coarsen the term that separates them, "

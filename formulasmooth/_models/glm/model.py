@@ -1,7 +1,7 @@
 """Generalised linear models."""
 
 from collections.abc import Mapping
-from typing import Any, cast
+from typing import Any
 
 from formulasmooth._base import Positions, serial_blas, warn
 from formulasmooth._base.choices import FamilyName, LinkName
@@ -20,7 +20,7 @@ from formulasmooth._models.joint.combined import absorbed_maximum, informative
 from formulasmooth._models.joint.model import JointModel
 from formulasmooth._models.joint.state import Maximum, at_estimates, joint_state
 from formulasmooth._models.solved import workings_of
-from formulasmooth._state import Call, Coefficients, InMemory, RowSource, Workings
+from formulasmooth._state import Call, Coefficients, InMemory, RowSource
 from formulasmooth._state.generalised import GlmLikelihood, Maximised, problem_of
 from formulasmooth._state.projection import MAXIMUM_LIKELIHOOD, warn_if_doubtful
 from formulasmooth._state.regression import RegressionState, basis_state
@@ -97,7 +97,8 @@ def glm(
     if chosen.is_joint:
         return GlmFit(_joint_glm(call, chosen, parts, partitioned))
     if partitioned:
-        state = _on_partitions(call, chosen)
+        problem = problem_on_partitions(call, chosen, response="any")
+        state = _state(problem.source, PartitionedLikelihood(*maximise(problem)))
     else:
         read = read_response(chosen, call.frame(response="any", absorbed=True))
         fit = absorbed_glm if read[0].design.absorbed else _ordinary_glm
@@ -130,23 +131,15 @@ def _joint_glm(call: Call, family: Family, parts: Mapping[str, str], partitioned
 def _ordinary_glm(source: InMemory, problem: GlmProblem) -> RegressionState:
     if eliminated := glm_by_elimination(source, problem):
         return eliminated
-    return _state(_workings(source, GlmLikelihood(*maximise(problem)), problem.order))
+    return _state(source, GlmLikelihood(*maximise(problem)), problem.order)
 
 
-def _on_partitions(call: Call, family: Family) -> RegressionState:
-    problem = problem_on_partitions(call, family, response="any")
-    likelihood = PartitionedLikelihood(*maximise(problem))
-    workings = _workings(problem.source, likelihood)
-    return _state(closed(workings, likelihood.estimate.deviance, dispersion_sums, theta_curvature))
-
-
-def _workings(source: RowSource, likelihood: Maximised[Any], order: Positions | None = None) -> Workings:
-    warn_if_doubtful(source.design, likelihood.estimate.whole)
-    smoother = likelihood.problem.working_smoother(likelihood.estimate, order)
-    return workings_of(source, MAXIMUM_LIKELIHOOD, smoother, likelihood=likelihood)
-
-
-def _state(workings: Workings) -> RegressionState:
-    likelihood = cast(Maximised[Any], workings.likelihood)
-    coefficients = Coefficients(workings.source.design.column_names, likelihood.estimate.coefficients)
-    return basis_state(workings, coefficients, **likelihood.given(workings.source.n))
+def _state(source: RowSource, likelihood: Maximised[Any], order: Positions | None = None) -> RegressionState:
+    estimate = likelihood.estimate
+    warn_if_doubtful(source.design, estimate.whole)
+    smoother = likelihood.problem.working_smoother(estimate, order)
+    workings = workings_of(source, MAXIMUM_LIKELIHOOD, smoother, likelihood=likelihood)
+    if not source.in_memory:
+        workings = closed(workings, estimate.deviance, dispersion_sums, theta_curvature)
+    coefficients = Coefficients(source.design.column_names, estimate.coefficients)
+    return basis_state(workings, coefficients, **likelihood.given(source.n))

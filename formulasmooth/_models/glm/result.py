@@ -159,13 +159,13 @@ class GlmFit(BasisFit):
         if choice.is_given or method == "wald" or (self._state.family.is_joint and not method):
             return super().confint(level, exponentiate=exponentiate, **choice._asdict())
         rise = ndtri(0.5 + proportion("level", level) / 2) ** 2
-        rise *= 1 if self._state.family.is_joint else self.dispersion
         estimates, names = self._coefficients.estimates, self._coefficients.names
         columns, limits = np.flatnonzero(np.isfinite(estimates)), np.full((len(names), 2), np.nan)
         if self._state.family.is_joint:
             joint = cast(JointLikelihood, self._likelihood)
             reach = likelihood_limits(joint.whole(), joint.model.axes[columns], rise)
         else:
+            rise *= self.dispersion
             reach = profile_limits(*self._likelihood.maximum(), columns, rise)
         limits[columns] = estimates[columns, None] + reach
         if rise > 0 and (lost := [names[j] for j in columns.tolist() if np.isnan(limits[j]).any()]):
@@ -181,29 +181,24 @@ class GlmFit(BasisFit):
 
     def _blocks(self, chosen: Estimates) -> list[Block]:
         """R prints no residuals for a glm. What the estimates mean, and whether they exist, stands first."""
-        if (state := self._state).family.is_joint:
-            dropped = [Text(lines)] if (lines := self._dropped_lines()) else []
-            parts = [*part_blocks(state, chosen), *self._absorbed_blocks()]
-            return [family_block(state, None), *parts, criteria_block(state), *dropped]
-        blocks = [
-            family_block(self._state, self.success),
-            self._coefficient_table(chosen),
-            *self._absorbed_blocks(),
-            *deviance_blocks(self._state, self._dropped_lines(), self.iterations),
-        ]
-        if self._state.family.estimates_theta:
-            blocks.append(theta_block(self.theta, self.theta_std_error, self.log_likelihood))
-        return blocks
+        state, dropped = self._state, self._dropped_lines()
+        heading, absorbed = family_block(state, self.success), self._absorbed_blocks()
+        if state.family.is_joint:
+            foot = [criteria_block(state), *([Text(dropped)] if dropped else [])]
+            return [heading, *part_blocks(state, chosen), *absorbed, *foot]
+        foot = deviance_blocks(state, dropped, self.iterations)
+        if state.family.estimates_theta:
+            foot.append(theta_block(self.theta, self.theta_std_error, self.log_likelihood))
+        return [heading, self._coefficient_table(chosen), *absorbed, *foot]
 
     def _notes(self) -> list[str]:
-        if self._state.family.is_joint:
-            notes = super()._notes() + incidental_notes(self._state)
-            return notes + overdispersion_notes(self._state) + limit_notes(self._state)
-        notes = [*super()._notes(), *([separation_note(self._state)] if self.separated else [])]
-        notes += overdispersion_notes(self._state) + poisson_limit_notes(self._state)
-        family = self._state.family
+        state, family = self._state, self._state.family
+        notes = super()._notes() + incidental_notes(state)
+        if self.separated and not family.is_joint:
+            notes.append(separation_note(state))
+        notes += overdispersion_notes(state) + poisson_limit_notes(state) + limit_notes(state)
         binomial = family.is_proportion and family.has_likelihood
-        if binomial and not are_whole(response_rows(family, self._state.source.witnesses)[3]):
+        if binomial and not are_whole(response_rows(family, state.source.witnesses)[3]):
             notes.append(
                 "The weights are not whole numbers of trials. As in R, the AIC rounds them, so it means "
                 'little. For sampling weights, use cov="HC0".'

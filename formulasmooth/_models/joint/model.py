@@ -30,6 +30,11 @@ from formulasmooth._terms.penalties import Penalties
 
 ROUGH = 1e-2  # of deviance; a fit that is only a start needs to come no nearer to its maximum
 EXACT = 1e-11  # of both its squared mean and the greatest variance: a row with less variance has none
+EXACT_ROWS = (
+    "It has none where all or some rows are fitted exactly, as their spread then goes to 0. Check that the "
+    "response varies and is not computed from the predictors. Otherwise use fewer terms, or merge any level "
+    "of dispersion= that has few distinct responses."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,9 +158,10 @@ class JointModel:
                 best = fit
             if best and not (is_thorough and saved is None and best.flat.size):
                 break
-        varies = "dispersion" in self.source.design.parts
-        if best is None or (varies and objective.reduce(partial(_has_exact_row, best.coefficients), any)):
-            raise self.no_maximum(is_exact=best is not None)
+        if best is None:
+            raise self.no_maximum()
+        if "dispersion" in self.parts and objective.reduce(partial(_has_exact_row, best.coefficients), any):
+            raise _not_found(self.family, EXACT_ROWS)
         return best
 
     def information(self) -> Vector:
@@ -177,24 +183,22 @@ class JointModel:
         constants = np.ones(self.rows.width - len(self.penalties.free), dtype=bool)
         return starts(joint(self.family), rows or self.rows, np.append(self.penalties.free, constants))
 
-    def no_maximum(self, is_exact: bool = False) -> NotConverged:
-        """The error for a search that fails, or that ends with some row fitted exactly."""
-        family, total = joint(self.family).base, self.source.totals.weight
+    def no_maximum(self) -> NotConverged:
+        """The error for a search that fails."""
+        family, total, remedy = joint(self.family).base, self.source.totals.weight, EXACT_ROWS
         if total < self.axes.shape[1] <= self.source.n:
             remedy = f"Weights count as rows, and these sum to only {total:.3g}. Divide them by their mean."
-        elif not (family.concave or is_exact):
+        elif not family.concave:
             remedy = (
                 f'The {family.link.name} link lets a mean leave its range: try link="{family.safe_link}".'
             )
-        else:
-            remedy = (
-                "It has none where all or some rows are fitted exactly, as their spread then goes to 0. "
-                "Check that the response varies and is not computed from the predictors. Otherwise use fewer "
-                "terms, or merge any level of dispersion= that has few distinct responses."
-            )
-        return NotConverged(
-            f"The fit did not converge: no maximum of the {family.name} likelihood was found. {remedy}"
-        )
+        return _not_found(family, remedy)
+
+
+def _not_found(family: Family, remedy: str) -> NotConverged:
+    return NotConverged(
+        f"The fit did not converge: no maximum of the {family.name} likelihood was found. {remedy}"
+    )
 
 
 def _has_exact_row(coefficients: Vector, rows: ResponseRows) -> bool:

@@ -69,7 +69,7 @@ class SurvivalModel(JointModel):
     def _starts(self, rows: Any = None) -> Iterator[Vector]:
         return (rows or self.rotated).starts(self.penalties.free)
 
-    def no_maximum(self, is_exact: bool = False) -> NotConverged:
+    def no_maximum(self) -> NotConverged:
         return NotConverged(NO_MAXIMUM)
 
 

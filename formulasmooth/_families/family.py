@@ -178,6 +178,8 @@ class Family:
 
         ``trials`` is the denominator of a proportion, or None if any proportion will do.
         """
+        if self.is_count and self.known_dispersion:  # a quasi-Poisson response need not be whole
+            value = float(round(value))
         return min(max(value, self.least), self.most) if self._attains_zero else value
 
     @property

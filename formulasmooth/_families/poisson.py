@@ -41,9 +41,6 @@ class Poisson(Family):
     def start(self, y: Vector, weights: Vector) -> Vector:
         return y + 0.1  # R's choice, so that the iterations are counted alike
 
-    def nearest_response(self, value: float, trials: float | None) -> float:
-        return float(max(round(value), 0))
-
 
 def _log_factorial(y: Vector) -> list[Vector]:
     return [gammaln(y + 1)]
@@ -54,6 +51,3 @@ class QuasiPoisson(Poisson):
 
     name, known_dispersion, has_likelihood = "quasipoisson", False, False
     range_rule = "needs values that are not negative. Use another family."
-
-    def nearest_response(self, value: float, trials: float | None) -> float:
-        return max(value, 0.0)

@@ -12,6 +12,7 @@ from scipy.stats import nbinom
 
 import formulasmooth as fs
 from formulasmooth._families.gaussian import GAUSSIAN
+from formulasmooth._families.joint import joint
 from formulasmooth._families.names import FAMILIES, family_named
 
 MTCARS = fs.datasets.load("mtcars")
@@ -106,12 +107,20 @@ def test_the_safe_link_cannot_leave_the_range(name):
         ("binomial", -0.7, 4, 0),
         ("poisson", 2.6, None, 3),
         ("poisson", -2.6, None, 0),
+        ("quasipoisson", 2.6, None, 2.6),
+        ("quasipoisson", -2.6, None, 0),
         ("gamma", 2.6, None, 2.6),
         ("gaussian", -2.6, None, -2.6),
     ],
 )
 def test_the_nearest_response_is_a_possible_one(name, value, trials, nearest):
     assert family_named(name).nearest_response(value, trials) == nearest
+
+
+@pytest.mark.parametrize("zeros", ["", "zero", "hurdle"])
+@pytest.mark.parametrize("name", ["poisson", "negative_binomial"])
+def test_the_nearest_count_is_whole_in_a_joint_family(name, zeros):
+    assert joint(family_named(name), zeros).nearest_response(4.3, None) == 4
 
 
 def test_the_gaussian_identity_family_does_not_import_statsmodels():

@@ -1,26 +1,34 @@
-"""The row source of a Dask frame: each sum over the rows is one pass over the partitions."""
+"""The row source of a Dask frame: each sum over the rows is one pass over the partitions.
+
+The client holds only a few rows: a random sample, and the responses' extremes.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import numpy as np
+import pandas as pd
 
-from formulasmooth._base import Merge, R, Vector, fieldwise
+from formulasmooth._base import Merge, Positions, R, Vector, fieldwise
 from formulasmooth._base.errors import is_number
 from formulasmooth._dask.design import learn_design
-from formulasmooth._dask.few_rows import joined, sample_of, sample_share, witnesses_of
 from formulasmooth._dask.fingerprint import Fingerprint
 from formulasmooth._dask.partitions import Partitions, is_partitioned, refuse_to_collect
 from formulasmooth._dask.quantiles import exact_quantiles, likely_brackets, merge_sketches, sketch
 from formulasmooth._engine.problem import SmootherRows
 from formulasmooth._families.response import without_empty_rows
-from formulasmooth._formula import Design, LazyColumn, Table, frozen_frame, require_squares
+from formulasmooth._formula import Design, LazyColumn, ModelFrame, Table, frozen_frame, require_squares
 from formulasmooth._formula.frame import frame_with_gaps, notes_on
 from formulasmooth._formula.observe import Gaps
 from formulasmooth._numerics import QRFactor, column_norms, reduce
 from formulasmooth._numerics.qr import merge
 from formulasmooth._state import Call, InMemory, RowAccount, SummarisedSource, Totals
+
+# A fit to so many rows is three steps from that to 1e8, and they bracket a quartile within 2% of the rows.
+SAMPLE_ROWS = 2**16
+SAMPLE_NUMBERS = 2**22  # a sample of many columns has fewer rows, so that it stays within 32 MB
+_BY_ROW = "values", "offset", "part_offsets"
 
 
 def call_on_partitions(
@@ -166,3 +174,54 @@ def map_partitions(design: Design, work: Callable[[Table, Any], Any], new: Any, 
 def _having(data: Partitions, argument: str, value: Any) -> tuple[Partitions, Any]:
     """The frame with an argument's values as a column, and its name. One number for all rows needs none."""
     return (data, value) if is_number(value) else data.having(argument, value)
+
+
+def sample_share(n: int, columns: int) -> float:
+    """The share of each partition's rows that goes into the sample."""
+    return min(1.0, min(SAMPLE_ROWS, SAMPLE_NUMBERS // max(columns, 1)) / n)
+
+
+def sample_of(frame: ModelFrame, share: float, seed: int) -> ModelFrame:
+    """This share of the rows, rounded up. The same seed gives a restarted worker the same rows."""
+    n = len(frame.rows)
+    chosen = np.random.default_rng(seed).choice(n, int(np.ceil(share * n)), replace=False, shuffle=False)
+    return joined([_take(frame, np.sort(chosen))])
+
+
+def witnesses_of(frame: ModelFrame) -> ModelFrame:
+    """Rows that show the range of the responses and weights, and whether any of them is not whole."""
+    if not len(frame.rows):
+        return joined([frame])
+    w, y = frame.weights, frame.y.reshape(len(frame.rows), -1)
+    first, total = y[:, 0], y.sum(axis=1)
+    with np.errstate(all="ignore"):  # only the order of the values matters here
+        inside = first * (1 - first)
+        measures = [*y.T, *-y.T, inside, *map(_fraction, y.T)]
+        if frame.weighted:
+            measures += [np.abs(first) * np.sqrt(w), -w, _fraction(w), _fraction(w * first) * (inside > 0)]
+        if y.shape[1] > 1:
+            measures += [total, first / total, -first / total]
+    return joined([_take(frame, np.unique([measure.argmax() for measure in measures]))])
+
+
+def _fraction(values: Vector) -> Vector:
+    return np.abs(values - np.round(values))
+
+
+def _take(frame: ModelFrame, rows: Positions) -> ModelFrame:
+    return replace(frame, rows=frame.rows.take(rows), y=frame.y[rows], weights=frame.weights[rows])
+
+
+def joined(frames: Sequence[ModelFrame]) -> ModelFrame:
+    """The rows of these frames in one, numbered from 0."""
+
+    def together(arrays: list[Any]) -> Any:
+        """Arrays end to end, or the same for each name in dicts of arrays."""
+        if isinstance(arrays[0], dict):
+            return {name: together([own[name] for own in arrays]) for name in arrays[0]}
+        return None if arrays[0] is None else np.concatenate(arrays)
+
+    y = together([frame.y for frame in frames])
+    fields = {name: together([getattr(frame.rows, name) for frame in frames]) for name in _BY_ROW}
+    rows = replace(frames[0].rows, **fields, input_index=pd.RangeIndex(len(y)), kept=None, y=y)
+    return replace(frames[0], rows=rows, y=y, weights=together([frame.weights for frame in frames]))

@@ -96,9 +96,9 @@ class Problem(ABC):
     def sample(self) -> "GlmProblem":
         """The same model for rows in memory: all of them, or a random sample of those in partitions."""
 
-    @abstractmethod
     def pilot(self) -> "GlmProblem | None":
         """The same model for a random sample of the rows, if they are so many that its fit saves time."""
+        return self.sample()
 
     @abstractmethod
     def rows(self, columns: Positions | None = None, finite: Mask | None = None) -> ModelRows:

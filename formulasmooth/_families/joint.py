@@ -1,6 +1,7 @@
 """A family all of whose parameters are estimated together, each with a linear predictor of its own.
 
 The linear predictors are those of the mean, of each of the family's ``parameters``, and of any zero part.
+That is the logit of the chance of a zero that does not come from the family (Lambert 1992; Mullahy 1986).
 """
 
 import math
@@ -15,7 +16,6 @@ from formulasmooth._base import Error, Mask, Matrix, Vector
 from formulasmooth._families.density import Density, log_chances
 from formulasmooth._families.distribution import Distribution
 from formulasmooth._families.family import Family
-from formulasmooth._families.zeros import truncated, with_zeros
 
 VAST_MEAN, VAST_PARAMETER = 200.0, 60.0  # logarithms at which every power that a density takes is finite
 TYPICAL = 0.5  # every continuous family can have this response, so it stands in for a zero that plays no part
@@ -230,3 +230,34 @@ def with_parts(family: Family, **formulas: Any) -> tuple[Family, dict[str, str]]
 def joint(family: Family, zeros: str = "") -> JointFamily:
     """The family, to be fitted by its whole likelihood."""
     return family if isinstance(family, JointFamily) else JointFamily(family.link, family, zeros)
+
+
+def truncated(own: Density, at_zero: Density) -> Density:
+    """The log-likelihood given that the response is not zero."""
+    odds, score = 1 / np.expm1(-at_zero.log), at_zero.score
+    return Density(
+        own.log + np.log1p(odds),
+        own.score + odds * score,
+        own.information + odds * (at_zero.information - (1 + odds) * score * score[:, None]),
+    )
+
+
+def with_zeros(own: Density, is_zero: Mask, logit: Vector, mixed: bool) -> Density:
+    """The log-likelihood with the zero part. If ``mixed``, the family gives some of the zeros."""
+    k, n = own.score.shape
+    log_chance, log_rest = log_chances(logit)
+    chance, rest = np.exp(log_chance), np.exp(log_rest)
+    # These are the chances of each source, given the response.
+    extra, usual, log_zero = is_zero * 1.0, ~is_zero * 1.0, logit
+    if mixed:
+        logs = log_chances(logit - own.log)
+        extra, usual = extra * np.exp(logs[0]), usual + extra * np.exp(logs[1])
+        log_zero = np.maximum(logit, own.log) - np.maximum(*logs)
+    log = log_rest + np.where(is_zero, log_zero, own.log)
+    out = Density(log, np.empty((k + 1, n)), np.empty((k + 1, k + 1, n)))
+    out.score[:k], out.score[k] = usual * own.score, extra * rest - usual * chance
+    out.information[k, :k] = out.information[:k, k] = across = extra * out.score[:k]
+    for j in range(k):
+        out.information[j, :k] = usual * own.information[j] - across[j] * own.score
+    out.information[k, k] = chance * rest - extra * usual
+    return out

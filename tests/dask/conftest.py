@@ -95,7 +95,7 @@ def stored_outcomes(outcomes, split):
 @pytest.fixture
 def parts(stored_outcomes, monkeypatch):
     """Those rows in partitions, of which the sample holds only a third."""
-    monkeypatch.setattr("formulasmooth._dask.few_rows.SAMPLE_ROWS", 200)
+    monkeypatch.setattr("formulasmooth._dask.source.SAMPLE_ROWS", 200)
     return stored_outcomes
 
 

@@ -39,7 +39,7 @@ def test_separation_is_refused(parts):
 
 @pytest.mark.parametrize(("model", "term"), [(fs.glm, "x"), (fs.gam, "s(x, k=4)")])
 def test_sorted_rows_with_a_level_in_one_partition(model, term, outcomes, split, monkeypatch):
-    monkeypatch.setattr("formulasmooth._dask.few_rows.SAMPLE_ROWS", 60)
+    monkeypatch.setattr("formulasmooth._dask.source.SAMPLE_ROWS", 60)
     rare = outcomes.dropna().query("w > 0").nlargest(2, "count").assign(g="rare")
     frame = pd.concat([outcomes.sort_values("count"), rare], ignore_index=True)
     ours, expected = (

@@ -10,7 +10,7 @@ from pandas.testing import assert_frame_equal, assert_series_equal
 from support import ROOT
 
 import formulasmooth as fs
-from formulasmooth._dask.scoring import RowsInPartitions
+from formulasmooth._dask.likelihood import RowsInPartitions
 from formulasmooth._engine import irls
 from formulasmooth._engine.scoring import Scoring
 
@@ -79,7 +79,7 @@ def test_a_worker_may_die_during_the_fit(client, data, tmp_path):
 
 
 def test_a_glm_survives_a_worker_that_dies_between_its_steps(client, data, stored, monkeypatch):
-    monkeypatch.setattr("formulasmooth._dask.few_rows.SAMPLE_ROWS", 100)
+    monkeypatch.setattr("formulasmooth._dask.source.SAMPLE_ROWS", 100)
     before, step = set(client.run(os.getpid).values()), irls.iterate
 
     def restarting(scoring, *arguments):
@@ -95,7 +95,7 @@ def test_a_glm_survives_a_worker_that_dies_between_its_steps(client, data, store
 
 
 def test_theta_survives_a_worker_that_dies_during_its_search(client, outcomes, monkeypatch):
-    monkeypatch.setattr("formulasmooth._dask.few_rows.SAMPLE_ROWS", 100)
+    monkeypatch.setattr("formulasmooth._dask.source.SAMPLE_ROWS", 100)
     doomed, step = [next(iter(client.run(os.getpid).values()))], Scoring.with_theta
 
     def restarting(scoring, *point):

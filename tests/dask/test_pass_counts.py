@@ -19,7 +19,7 @@ CASES = {
 @pytest.fixture
 def many(monkeypatch):
     """A small model of a large frame: the sample has a third of the rows, and the pilot of a gam fewer."""
-    monkeypatch.setattr("formulasmooth._dask.few_rows.SAMPLE_ROWS", 2000)
+    monkeypatch.setattr("formulasmooth._dask.source.SAMPLE_ROWS", 2000)
     monkeypatch.setattr("formulasmooth._models.gam.fitting.PILOT_ROWS", 1000)
     rng = np.random.default_rng(0)
     x = rng.uniform(size=6000)

@@ -12,7 +12,7 @@ import formulasmooth as fs
 @pytest.fixture
 def outlying(monkeypatch):
     """The mean rises with u, except in one row far beyond the others, which the samples leave out."""
-    monkeypatch.setattr("formulasmooth._dask.few_rows.SAMPLE_ROWS", 100)
+    monkeypatch.setattr("formulasmooth._dask.source.SAMPLE_ROWS", 100)
     monkeypatch.setattr("formulasmooth._models.gam.fitting.PILOT_ROWS", 100)
     monkeypatch.setattr("formulasmooth._models.gam.fitting.PILOT_ROWS_PER_COLUMN", 1)
     rng, n = np.random.default_rng(1), 1500

@@ -16,8 +16,7 @@ from scipy.special import logit
 from formulasmooth._base import Matrix, Positions, Vector
 from formulasmooth._engine import ResponseRows, SharedColumnRows
 from formulasmooth._engine.objective import LinearPredictor, unless_ones
-from formulasmooth._families.multinomial import Multinomial
-from formulasmooth._families.ordinal import ProportionalOdds
+from formulasmooth._families.classes import Multinomial, ProportionalOdds
 from formulasmooth._formula import label
 from formulasmooth._smoothing.classes import log_probabilities
 from formulasmooth._state.class_predictor import ClassLink

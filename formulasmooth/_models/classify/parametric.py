@@ -12,8 +12,7 @@ from scipy.special import softmax
 
 from formulasmooth._base import Matrix, Points, Positions, Vector, cached, progress, require_memory
 from formulasmooth._engine import NotConverged, PenalisedFit, ResponseRows, RowObjective, Shrinkage
-from formulasmooth._engine.concave import ConcaveFit, maximum_or_limit
-from formulasmooth._engine.far_rows import NewtonBasis
+from formulasmooth._engine.concave import ConcaveFit, NewtonBasis, maximum_or_limit
 from formulasmooth._engine.rows import Submatrix
 from formulasmooth._engine.separation import has_maximum
 from formulasmooth._models.classify.likely import Likely, require_size

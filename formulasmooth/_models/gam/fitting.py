@@ -8,7 +8,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from formulasmooth._base import Mask, Vector
-from formulasmooth._dask.scoring import PartitionedProblem
+from formulasmooth._dask.likelihood import PartitionedProblem
 from formulasmooth._engine import GlmProblem, Iterate, NotConverged, PenalisedScoring, Problem, irls
 from formulasmooth._engine.newton import MOST_STEPS
 from formulasmooth._engine.rows import HeldRows, ModelRows, Pass, RowPass

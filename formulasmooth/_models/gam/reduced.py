@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from formulasmooth._base import Matrix, Vector
-from formulasmooth._dask.scoring import PartitionedProblem
+from formulasmooth._dask.likelihood import PartitionedProblem
 from formulasmooth._engine import GlmProblem, Problem, from_gram
 from formulasmooth._engine.rows import ModelRows, Pass
 from formulasmooth._models.gam.criterion import Fitted

@@ -13,8 +13,7 @@ from formulasmooth._models.gam.notes import fit_warnings, is_chosen, stiffness_n
 from formulasmooth._models.glm.overdispersion import overdispersion_notes
 from formulasmooth._models.glm.result import GlmFit, family_block, options_for_update
 from formulasmooth._models.joint.combined import incidental_notes
-from formulasmooth._models.joint.limits import limit_notes
-from formulasmooth._models.joint.report import part_blocks
+from formulasmooth._models.joint.report import limit_notes, part_blocks
 from formulasmooth._models.mixed.report import random_block, singular_notes
 from formulasmooth._models.mixed.result import MixedFit
 from formulasmooth._report import Block, TableBlock, Text, number, p_values, printed

@@ -15,8 +15,13 @@ from formulasmooth._families.names import family_named
 from formulasmooth._models.glm.overdispersion import overdispersion_notes
 from formulasmooth._models.glm.report import deviance_blocks, theta_block
 from formulasmooth._models.joint.combined import incidental_notes
-from formulasmooth._models.joint.limits import POISSON, limit_notes
-from formulasmooth._models.joint.report import constant_errors, criteria_block, part_blocks
+from formulasmooth._models.joint.report import (
+    POISSON,
+    constant_errors,
+    criteria_block,
+    limit_notes,
+    part_blocks,
+)
 from formulasmooth._models.joint.rows import JointLikelihood
 from formulasmooth._report import Block, Text, counted, printed
 from formulasmooth._results import basis

@@ -15,9 +15,9 @@ from formulasmooth._engine.mixed.uncertainty import Variances
 from formulasmooth._families import JointFamily
 from formulasmooth._formula import Term
 from formulasmooth._models.joint.combined import CombinedEquations, combined_predictor
-from formulasmooth._models.joint.limits import AT_LIMIT, limit_notes
 from formulasmooth._models.joint.model import JointModel, objective_on
 from formulasmooth._models.joint.predictions import JointPredictions
+from formulasmooth._models.joint.report import AT_LIMIT, limit_notes
 from formulasmooth._models.joint.rows import ExpectedInformation, JointLikelihood
 from formulasmooth._numerics import CrossProducts, column_norms
 from formulasmooth._state import Coefficients, Feature, InMemory, Method, RowEquations, TermTest, Workings

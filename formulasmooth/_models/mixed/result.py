@@ -9,8 +9,7 @@ import pandas as pd
 
 from formulasmooth._base import one_of
 from formulasmooth._models.glm.result import GlmFit, options_for_update, poisson_limit_notes
-from formulasmooth._models.joint.limits import limit_notes
-from formulasmooth._models.joint.report import criteria_block, part_blocks
+from formulasmooth._models.joint.report import criteria_block, limit_notes, part_blocks
 from formulasmooth._models.mixed import effects, report
 from formulasmooth._report import Block, TableBlock, Text, printed
 from formulasmooth._report.summary import quartile_table, quartiles

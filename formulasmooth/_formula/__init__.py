@@ -9,7 +9,7 @@
 ``learn.learn`` runs steps 2 and 3, both for ``model_frame`` and for data in partitions.
 """
 
-from formulasmooth._formula.blocks import Part, TermBlock
+from formulasmooth._formula.blocks import Part, TermBlock, Variable
 from formulasmooth._formula.columns import ColumnType, read_column
 from formulasmooth._formula.design import Design, DesignRows, Term
 from formulasmooth._formula.evaluate import Evaluator, Learnt
@@ -23,7 +23,6 @@ from formulasmooth._formula.smooths import Smooth
 from formulasmooth._formula.table import Table
 from formulasmooth._formula.update import part_argument, update_formula
 from formulasmooth._formula.values import Factor, Times, as_factor, numbers, vector
-from formulasmooth._formula.variables import Variable
 from formulasmooth._formula.weights import LazyColumn, is_dask, read_weights
 
 __all__ = [

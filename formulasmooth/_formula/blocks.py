@@ -1,14 +1,58 @@
-"""The columns of one term, and a fast way to fill them. patsy's matrix is the definition."""
+"""The variables and columns of each term. patsy's matrix defines them, and ``TermBlock.fill`` is faster."""
 
 import math
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
+import patsy
 
-from formulasmooth._base import Matrix, cached
-from formulasmooth._formula.contrasts import Coding
+from formulasmooth._base import Error, Matrix, Positions, cached
+from formulasmooth._formula.contrasts import Coding, Contrast
+from formulasmooth._formula.labels import label
+from formulasmooth._formula.values import as_factor, numbers
+
+# The rows are already complete, so patsy need not search them for missing values.
+_NO_MISSING_VALUES = patsy.NAAction("raise", NA_types=[])
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A column or an expression of columns: a number, several numbers or a factor."""
+
+    name: str  # as typed
+    sources: tuple[str, ...]  # the columns of the data that it reads
+    levels: tuple[Any, ...] | None = None
+    contrast: Contrast | None = None  # None is treatment coding against the first level
+    suffixes: tuple[str, ...] = ("",)  # of a numeric variable's columns
+
+    @cached
+    def labels(self) -> tuple[str, ...]:
+        """The levels as text."""
+        return tuple(map(label, self.levels or ()))
+
+    def encode(self, value: Any) -> Any:
+        """Evaluated values as floats, or as codes into the levels."""
+        if self.levels is not None:
+            return as_factor(value).codes_in(self.labels, self.name)
+        array = numbers(value)
+        if (width := array.shape[1] if array.ndim == 2 else 1) != len(self.suffixes):
+            raise Error(f"{self.name} had {len(self.suffixes)} columns at the fit, but here it has {width}.")
+        return array
+
+
+def combination_keys(factors: tuple[Variable, ...], values: dict[str, Any]) -> Positions:
+    """One number for each row's combination of levels."""
+    keys = values[factors[0].name].astype(np.intp)
+    for factor in factors[1:]:
+        keys *= len(factor.labels)
+        keys += values[factor.name]
+    return keys
 
 
 class Part(NamedTuple):
@@ -58,6 +102,9 @@ class TermBlock:
 
     def fill(self, values: dict[str, Any], rows: Any, out: Matrix) -> None:
         """Write the term's columns for these rows into ``out``, which has shape (len(rows), p)."""
+        if self.width == len(self.parts) == 1 and not self.parts[0].coding:  # a plain copy of a variable
+            out[:, self.start] = values[self.parts[0].name][rows]
+            return
         dense, indicators, columns = self._plan
         entries: Any = None
         for name, contrasts in dense:
@@ -75,3 +122,63 @@ class TermBlock:
             entries = present.take(codes) if entries is None else entries * present.take(codes)
         out[:, self.start : self.start + self.width] = 0.0
         out[np.arange(len(out))[:, None], columns] = entries
+
+
+@lru_cache(maxsize=128)  # pandas validates categories slowly, and refits meet the same ones again
+def _dtype(labels: tuple[str, ...]) -> pd.CategoricalDtype:
+    return pd.CategoricalDtype(pd.Index(labels, dtype=object))
+
+
+class _PatsyFactor:
+    """A variable under patsy's factor protocol. ``read(data)`` gives its numbers or its level codes."""
+
+    origin = None
+
+    def __init__(self, variable: Variable, read: Callable[[Any], Any]) -> None:
+        self.variable, self.read = variable, read
+
+    def __repr__(self) -> str:
+        return f"Factor({self.name()!r})"
+
+    def name(self) -> str:
+        name = self.variable.name
+        return "`Intercept`" if name == "Intercept" else name  # patsy reserves this name for the constant
+
+    def eval(self, state: Any, data: Any) -> Any:
+        if self.variable.levels is None:
+            return self.read(data)
+        # patsy takes the codes of a Categorical at once, but converts any other array row by row.
+        return pd.Categorical.from_codes(self.read(data), dtype=_dtype(self.variable.labels), validate=False)
+
+    def info(self) -> patsy.FactorInfo:
+        if self.variable.levels is None:
+            return patsy.FactorInfo(self, "numerical", {}, num_columns=len(self.variable.suffixes))
+        return patsy.FactorInfo(self, "categorical", {}, categories=self.variable.labels)
+
+
+def build_matrix(info: patsy.DesignInfo, values: dict[str, Any], n: int) -> Matrix:
+    """The (n, p) model matrix of complete rows, from the values of their variables."""
+    data = values if info.factor_infos else pd.DataFrame(index=range(n))  # patsy must learn n somewhere
+    matrix = np.asarray(patsy.build_design_matrices([info], data, _NO_MISSING_VALUES)[0])
+    matrix += 0.0  # an indicator of 0 times a negative number is -0.0, which would print with its sign
+    return matrix
+
+
+def design_info(design: Any, read: Callable[[Variable, Any], Any]) -> patsy.DesignInfo:
+    """A ``Design`` in patsy's form. patsy gets each variable from ``read(variable, data)``."""
+    blocks: Sequence[TermBlock] = design.blocks
+    in_terms = {part.name for block in blocks for part in block.parts}
+    factors = {v.name: _PatsyFactor(v, partial(read, v)) for v in design.variables if v.name in in_terms}
+    codings = OrderedDict({patsy.INTERCEPT: [patsy.SubtermInfo([], {}, 1)]} if design.intercept else {})
+    for block in blocks:
+        term = patsy.Term([factors[part.name] for part in block.parts])
+        coded = {factors[part.name]: part.coding for part in block.parts if part.coding}
+        contrasts = {key: patsy.ContrastMatrix(own.dense(), list(own.suffixes)) for key, own in coded.items()}
+        codings[term] = [patsy.SubtermInfo(term.factors, contrasts, block.width)]
+
+    # patsy needs unique names, but R's can collide, as level 1 of a factor g does with a column g1.
+    own = {":".join(part.name for part in b.parts): b.start if b.width == 1 else -1 for b in blocks}
+    own["Intercept"] = -1
+    names = design.column_names
+    unique = [name if own.setdefault(name, at) == at else f"{name}[{at}]" for at, name in enumerate(names)]
+    return patsy.DesignInfo(unique, {factor: factor.info() for factor in factors.values()}, codings)

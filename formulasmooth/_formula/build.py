@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from formulasmooth._base import Error, require_memory
-from formulasmooth._formula.blocks import Part, TermBlock
+from formulasmooth._formula.blocks import Part, TermBlock, Variable
 from formulasmooth._formula.columns import ColumnType
 from formulasmooth._formula.contrasts import Coding, code
 from formulasmooth._formula.design import Design
@@ -14,7 +14,6 @@ from formulasmooth._formula.language.formula import Formula
 from formulasmooth._formula.language.syntax import Node
 from formulasmooth._formula.limits import MAX_COLUMNS
 from formulasmooth._formula.smooths import read_smooths
-from formulasmooth._formula.variables import Variable
 
 # A matrix of up to this many columns is made a block of rows at a time, so its size needs no check.
 _WIDE = 1000

@@ -9,17 +9,15 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base import Error, Mask, Matrix, Positions, Vector, cached
-from formulasmooth._formula.blocks import TermBlock
+from formulasmooth._formula.blocks import TermBlock, Variable, build_matrix, combination_keys, design_info
 from formulasmooth._formula.evaluate import Evaluator, Learnt
 from formulasmooth._formula.groups import Grouping, RandomTerm
 from formulasmooth._formula.language.formula import Expression, Formula
 from formulasmooth._formula.matching import carried
 from formulasmooth._formula.observe import Observed, observe
-from formulasmooth._formula.patsy_info import build_matrix, design_info
 from formulasmooth._formula.smooths import Smooth
 from formulasmooth._formula.table import Table
 from formulasmooth._formula.values import Factor, as_factor, vector
-from formulasmooth._formula.variables import Variable, combination_keys
 
 # patsy builds a model matrix of up to this many rows, which is the largest block of the QR decomposition.
 # A longer matrix is never held whole: ``TermBlock.fill`` writes each block of rows when it is needed.
@@ -189,17 +187,6 @@ class Design:
     def has_random_effects(self) -> bool:
         return bool(self.random or self.random_smooths)
 
-    @cached
-    def fill_plan(self) -> tuple[list[tuple[int, str]], list[TermBlock]]:
-        """The columns that are plain copies of a variable, and the terms that must be computed."""
-        copied, computed = [], []
-        for block in self.blocks:
-            if len(block.parts) == 1 and block.width == 1 and not block.parts[0].coding:
-                copied.append((block.start, block.parts[0].name))
-            else:
-                computed.append(block)
-        return copied, computed
-
     def design_info(self) -> Any:
         """A ``patsy.DesignInfo``, with which ``patsy.dmatrix`` gives the model matrix of any data."""
         return design_info(self, self._read)
@@ -347,12 +334,9 @@ class DesignRows:
         if n <= PATSY_ROWS and p <= PATSY_COLUMNS:
             out[:, :p] = self.patsy_matrix[rows]
         else:
-            copied, computed = self.design.fill_plan
             if self.design.intercept:
                 out[:, 0] = 1.0
-            for column, name in copied:
-                out[:, column] = self.values[name][rows]
-            for block in computed:
+            for block in self.design.blocks:
                 block.fill(self.values, rows, out)
         if self.design.centres is not None:
             out[:, :p] -= self.design.centres

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base import Error, Vector
+from formulasmooth._formula.blocks import combination_keys
 from formulasmooth._formula.columns import read_column
 from formulasmooth._formula.design import Design, DesignRows
 from formulasmooth._formula.env import is_column, used_names
@@ -19,7 +20,6 @@ from formulasmooth._formula.table import Table
 from formulasmooth._formula.totals import refuse_totals
 from formulasmooth._formula.untidy import refuse_unparsed
 from formulasmooth._formula.values import Factor
-from formulasmooth._formula.variables import combination_keys
 from formulasmooth._formula.weights import aligned
 
 LEARNT = "<learnt>"  # in env, the calls that another fit learnt, which a refit must not learn again

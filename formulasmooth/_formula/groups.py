@@ -8,10 +8,9 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base import Error, Positions, Vector, cached
-from formulasmooth._formula.blocks import TermBlock
+from formulasmooth._formula.blocks import TermBlock, Variable
 from formulasmooth._formula.labels import INEXACT, MAX_EXACT_INTEGER, collation_key, label
 from formulasmooth._formula.values import Factor, Times, as_factor, vector
-from formulasmooth._formula.variables import Variable
 
 # Whole numbers are coded through a table of their range, unless it has more than this many cells per row.
 _CELLS_PER_ROW = 4

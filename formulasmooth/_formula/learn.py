@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base import Error, held_warnings, warn
-from formulasmooth._formula.blocks import TermBlock
+from formulasmooth._formula.blocks import TermBlock, Variable
 from formulasmooth._formula.build import build_design
 from formulasmooth._formula.contrasts import Contrast
 from formulasmooth._formula.design import Design
@@ -23,7 +23,6 @@ from formulasmooth._formula.sample import Sample
 from formulasmooth._formula.smooths import Smooth
 from formulasmooth._formula.untidy import refuse_lookalikes, refuse_unparsed
 from formulasmooth._formula.values import PER_ROW, Basis, Factor, take
-from formulasmooth._formula.variables import Variable
 
 # What a model accepts on the left side. "numeric" is one column of numbers, and "any" adds a factor or
 # cbind(). "timed" is Surv(). "none" forbids a left side. "ignored" only drops the rows where it is missing.

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from formulasmooth._base import Error
+from formulasmooth._formula.blocks import Variable
 from formulasmooth._formula.evaluate import Evaluator
 from formulasmooth._formula.language.formula import Formula, SmoothCall
 from formulasmooth._formula.values import count, describe, flag, is_number, items
-from formulasmooth._formula.variables import Variable
 
 _BASES = ("tp", "cr", "cc", "re")
 _LEAST_K = 3  # a constant, a line and one function that bends

@@ -11,7 +11,7 @@ import pandas as pd
 from formulasmooth._base import Error, Mask, Matrix, Positions, listing, one_of, progress, warn
 from formulasmooth._base.errors import refuse_unused, whole
 from formulasmooth._formula import Grouping, Table
-from formulasmooth._formula.variables import combination_keys
+from formulasmooth._formula.blocks import combination_keys
 from formulasmooth._smoothing.classes import listed_out
 from formulasmooth._state import FitState, Selection
 from formulasmooth._state.fit import START

@@ -11,8 +11,8 @@ from formulasmooth._base import Error, fieldwise
 from formulasmooth._dask.partitions import Partitions
 from formulasmooth._dask.sample import Counts, PartitionedSample, Tally, count_levels, merge_counts, tally
 from formulasmooth._dask.survey import survey
-from formulasmooth._formula import Design, Evaluator, Factor, Learnt, Node, Table, is_dask
-from formulasmooth._formula.env import is_column, used_names
+from formulasmooth._formula import Design, Evaluator, Factor, Learnt, Node, Table, is_column, is_dask
+from formulasmooth._formula.env import used_names
 from formulasmooth._formula.language.formula import Expression, Formula, require_text
 from formulasmooth._formula.language.syntax import name_node
 from formulasmooth._formula.learn import Accepted, CompleteRows, Response, learn, parse_for, row_by_row

@@ -23,11 +23,11 @@ from formulasmooth._formula.smooths import Smooth
 from formulasmooth._formula.table import Table
 from formulasmooth._formula.update import part_argument, update_formula
 from formulasmooth._formula.values import Factor, Times, as_factor, numbers, vector
-from formulasmooth._formula.weights import LazyColumn, is_dask, read_weights
+from formulasmooth._formula.weights import LazyColumn, is_column, is_dask, read_weights
 
 __all__ = [
     "ColumnType", "Design", "DesignRows", "Evaluator", "Factor", "Grouping", "LazyColumn", "Learnt",
     "ModelFrame", "Node", "Part", "RandomTerm", "Smooth", "Table", "Term", "TermBlock", "Times", "Variable",
-    "as_factor", "frozen_frame", "is_dask", "label", "model_frame", "numbers", "part_argument", "quote",
-    "read_column", "read_weights", "require_squares", "sorted_codes", "update_formula", "vector",
+    "as_factor", "frozen_frame", "is_column", "is_dask", "label", "model_frame", "numbers", "part_argument",
+    "quote", "read_column", "read_weights", "require_squares", "sorted_codes", "update_formula", "vector",
 ]  # fmt: skip

@@ -13,11 +13,11 @@ from formulasmooth._formula.blocks import TermBlock, Variable, build_matrix, com
 from formulasmooth._formula.evaluate import Evaluator, Learnt
 from formulasmooth._formula.groups import Grouping, RandomTerm
 from formulasmooth._formula.language.formula import Expression, Formula
-from formulasmooth._formula.matching import carried
 from formulasmooth._formula.observe import Observed, observe
 from formulasmooth._formula.smooths import Smooth
 from formulasmooth._formula.table import Table
 from formulasmooth._formula.values import Factor, as_factor, vector
+from formulasmooth._formula.weights import carried
 
 # patsy builds a model matrix of up to this many rows, which is the largest block of the QR decomposition.
 # A longer matrix is never held whole: ``TermBlock.fill`` writes each block of rows when it is needed.

@@ -16,9 +16,8 @@ from formulasmooth._formula.contrasts import own_contrasts
 from formulasmooth._formula.language.syntax import Node
 from formulasmooth._formula.snapshot import snapshot
 from formulasmooth._formula.values import PER_ROW, Basis, Factor, Times, basis, missing, numbers, take
-from formulasmooth._formula.weights import aligned
+from formulasmooth._formula.weights import SEQUENCES, aligned
 
-_SEQUENCES = (list, tuple, range, np.ndarray, pd.Series, pd.Index, pd.api.extensions.ExtensionArray)
 _ROUNDING_ERROR = 1e-12  # the relative error allowed between two results that sum in different orders
 
 
@@ -31,11 +30,6 @@ def used_names(env: Any, names: Iterable[str]) -> dict[str, Any]:
     return {name: snapshot(env[name]) for name in names if name in env}
 
 
-def is_column(value: Any, rows: int) -> bool:
-    """Whether a value in ``env`` has one entry for each row."""
-    return isinstance(value, _SEQUENCES) and getattr(value, "ndim", 1) == 1 and len(value) == rows
-
-
 def constant(value: Any, name: str) -> Any:
     """A Python object as a formula's constant."""
     if isinstance(value, np.ndarray) and value.ndim == 0:
@@ -46,7 +40,7 @@ def constant(value: Any, name: str) -> Any:
         return own_contrasts(value, *labels)
     if getattr(value, "ndim", 1) == 2 or (isinstance(value, list) and value and isinstance(value[0], list)):
         return own_contrasts(value)
-    if isinstance(value, (*_SEQUENCES, set, frozenset)) and getattr(value, "ndim", 1) == 1:
+    if isinstance(value, (*SEQUENCES, set, frozenset)) and getattr(value, "ndim", 1) == 1:
         return tuple(_scalar(item, name) for item in value)
     return None if value is None else _scalar(value, name)
 
@@ -76,7 +70,7 @@ def call_own(call: Node, function: Callable[..., Any], args: Sequence[Any], inde
         if len(index):
             raise Error(f"{name}() from env raised {type(error).__name__}: {error}") from error
         result = np.empty(0)  # an empty partition has nothing to compute, and np.vectorize refuses it
-    if not isinstance(result, (*_SEQUENCES, pd.DataFrame)) or not any(isinstance(a, PER_ROW) for a in args):
+    if not isinstance(result, (*SEQUENCES, pd.DataFrame)) or not any(isinstance(a, PER_ROW) for a in args):
         return constant(result, f"The result of {name}()")
     if getattr(result, "ndim", 1) not in (1, 2) or len(result) != len(index):
         raise Error(

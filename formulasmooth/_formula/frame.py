@@ -11,7 +11,7 @@ from formulasmooth._base import Error, Vector
 from formulasmooth._formula.blocks import combination_keys
 from formulasmooth._formula.columns import read_column
 from formulasmooth._formula.design import Design, DesignRows
-from formulasmooth._formula.env import is_column, used_names
+from formulasmooth._formula.env import used_names
 from formulasmooth._formula.evaluate import Evaluator, Learnt
 from formulasmooth._formula.language.formula import Formula, require_text
 from formulasmooth._formula.learn import Accepted, CompleteRows, Response, learn, parse_for
@@ -20,7 +20,7 @@ from formulasmooth._formula.table import Table
 from formulasmooth._formula.totals import refuse_totals
 from formulasmooth._formula.untidy import refuse_unparsed
 from formulasmooth._formula.values import Factor
-from formulasmooth._formula.weights import aligned
+from formulasmooth._formula.weights import aligned, is_column
 
 LEARNT = "<learnt>"  # in env, the calls that another fit learnt, which a refit must not learn again
 _UNITS = {"datetime": "days since 1970-01-01", "duration": "days"}

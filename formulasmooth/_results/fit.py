@@ -13,8 +13,8 @@ from formulasmooth._base.public import public, respelt
 from formulasmooth._base.remedies import remedy
 from formulasmooth._dask.partitions import is_partitioned
 from formulasmooth._formula import Table, part_argument, update_formula
-from formulasmooth._formula.matching import carried_env, carried_weights
 from formulasmooth._formula.update import PART_ARGUMENTS, has_dot, update_part
+from formulasmooth._formula.weights import carried_env, carried_weights
 from formulasmooth._report import Block, Summary, Text, counted, printed
 from formulasmooth._report.blocks import Notes
 from formulasmooth._results.summary_blocks import brief

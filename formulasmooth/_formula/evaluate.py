@@ -12,7 +12,7 @@ from formulasmooth._formula.columns import ColumnType, column_type, conform, nar
 from formulasmooth._formula.env import call_own, constant, fingerprint
 from formulasmooth._formula.functions import vocabulary
 from formulasmooth._formula.functions.operators import BINARY, UNARY
-from formulasmooth._formula.language.smooths import SMOOTHS
+from formulasmooth._formula.language.formula import SMOOTHS
 from formulasmooth._formula.language.syntax import Node
 from formulasmooth._formula.language.tokens import FormulaError, quote
 from formulasmooth._formula.sample import Sample

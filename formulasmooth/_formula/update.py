@@ -53,7 +53,7 @@ def update_part(old: Design, change: str) -> str:
 
 def has_dot(text: str) -> bool:
     """Whether this is a formula with no left side, and with a dot on its right."""
-    return text.lstrip().startswith("~") and any(node.kind == "dot" for node in read_formula(text)[1].walk())
+    return text.lstrip().startswith("~") and bool(read_formula(text)[1].dots())
 
 
 def part_argument(options: Mapping[str, Any], part: str) -> str:

@@ -21,10 +21,6 @@ def _all_variables(terms: Terms) -> frozenset[int]:
     return frozenset[int]().union(*terms)
 
 
-def _has_dot(node: Node) -> bool:
-    return any(part.kind == "dot" for part in node.walk())
-
-
 class Expansion:
     """The terms of one right side, in R's order. A ``.`` stands for the sum of what ``dot`` gives."""
 
@@ -97,7 +93,7 @@ class Expansion:
             raise node.fault(TOO_DEEP, self.formula)
         sides = [terms for arg in node.args if (terms := self._expand(arg, adding)) is not None]
         if len(sides) < len(node.args):
-            if _has_dot(node):
+            if node.dots():
                 message = f"One side of {node.value[0]} has no terms, as the . stands for none. Use +."
                 raise node.fault(message, self.formula)
             raise self._needs_identity(node, f"One side of {node.value[0]} has no terms.")
@@ -117,12 +113,12 @@ class Expansion:
         power = exponent.value if exponent.kind == "constant" else None
         whole = isinstance(power, float) and power >= 1 and power.is_integer()
         terms = None if base.kind == "constant" else self._expand(base, adding)
-        if not (whole and (terms is not None or _has_dot(base))):
+        if not (whole and (terms is not None or base.dots())):
             raise self._needs_identity(node, "Between terms, ^ crosses terms up to a whole number of times.")
         if not terms:
             return terms
         variables, crossed = _all_variables(terms), terms
-        if len(variables) == 1 and not _has_dot(base):
+        if len(variables) == 1 and not base.dots():
             self.powers.append((self.variables[min(variables)], node))
         for _ in range(min(int(exponent.value), len(variables), len(terms)) - 1):
             crossed = self._cross(crossed, terms, node)

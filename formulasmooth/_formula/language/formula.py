@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 from formulasmooth._base import Error, cached
 from formulasmooth._formula.language.bars import Group, absorbed_groups, is_bar, random_groups, split_at_bar
 from formulasmooth._formula.language.expand import Expansion
-from formulasmooth._formula.language.smooths import is_smooth, smooth_arguments
 from formulasmooth._formula.language.syntax import Node, as_term, name_node, read_formula, replace_dots
+
+SMOOTHS = ("s", "te", "ti")
+_OPTIONS = ("k", "bs", "by", "fx", "sp", "edf")
 
 
 class Expression(NamedTuple):
@@ -54,6 +56,7 @@ class Formula:
     other_names: tuple[str, ...]  # to look up in env, functions included
     bars: tuple[Node, ...] = ()  # the random terms as written
     random: tuple[RandomCall, ...] = ()
+    slopes: tuple[Expression, ...] = ()  # the variables before their bars
     absorbed: tuple[Group, ...] = ()  # they take the place of the intercept
     grouping_variables: tuple[Expression, ...] = ()
     absorbs: bool = False  # whether the model is one that can absorb factors
@@ -61,18 +64,13 @@ class Formula:
     parts: tuple[tuple[str, "Formula"], ...] = ()
     baseline: bool = False  # whether a baseline hazard, in each of any strata, takes the intercept's place
     strata: Group | None = None
-    strata_calls: tuple[Node, ...] = ()  # as written
+    groups: tuple[Group, ...] = ()  # the distinct ones of the random terms, absorbed factors and strata
+    grouped_terms: tuple[str, ...] = ()  # the random terms and strata, which stay when other terms change
 
     @cached
     def written(self) -> str:
         """The text and then those of the parts, in which every node has its place."""
         return self.text + "".join(f"; {name} part {part.text.lstrip()}" for name, part in self.parts)
-
-    @cached
-    def groups(self) -> tuple[Group, ...]:
-        """The distinct groups of the random terms, the absorbed factors and the strata."""
-        groups = (*(call.group for call in self.random), *self.absorbed, *filter(None, [self.strata]))
-        return tuple({group.name: group for group in groups}.values())
 
     @property
     def has_constant(self) -> bool:
@@ -85,17 +83,6 @@ class Formula:
         nodes = {part.name: part.node for part in self.variables}
         terms = [":".join(as_term(nodes[name], self.written) for name in term) for term in self.terms]
         return terms + [call.whole.name for call in self.smooths]
-
-    @property
-    def grouped_terms(self) -> list[str]:
-        """The text of the random terms and of the strata, which stay when other terms change."""
-        random = [f"({bar.spelling(self.text)})" for bar in self.bars]
-        return random + [call.spelling(self.text) for call in self.strata_calls]
-
-    @cached
-    def slopes(self) -> tuple[Expression, ...]:
-        """The variables before the bars of the random terms."""
-        return tuple(dict.fromkeys(part for call in self.random for part in call.columns.variables))
 
     @cached
     def fixed_predictors(self) -> tuple[Expression, ...]:
@@ -156,6 +143,7 @@ def parse(text: str, names: tuple[str, ...], smooths: bool = False, baseline: bo
     stratum = Group.of_strata(calls, text) if calls else None
     bars = [term[0] for term in expansion.terms if is_bar(term[0])]
     random = [call for bar in bars for call in _random_calls(bar, text, expression)]
+    slopes = tuple(dict.fromkeys(part for call in random for part in call.columns.variables))
     groups = (*(call.group for call in random), *absorbed, *filter(None, [stratum]))
     grouping = tuple(dict.fromkeys(expression(node) for group in groups for node in group.nodes))
     terms, offsets, smooth_calls = [], [], []
@@ -166,11 +154,8 @@ def parse(text: str, names: tuple[str, ...], smooths: bool = False, baseline: bo
             continue
         if term[0].calls("offset"):
             offsets.append(expression(term[0]))
-        elif smooths and is_smooth(term[0]):
-            inputs, options = smooth_arguments(term[0], text)
-            by = expression(options.pop("by")) if "by" in options else None
-            whole, variables = expression(term[0]), tuple(map(expression, inputs))
-            smooth_calls.append(SmoothCall(whole, variables, by, tuple(options.items())))
+        elif smooths and _is_smooth(term[0]):
+            smooth_calls.append(_smooth_call(term[0], text, expression))
         elif term != (left,):
             terms.append(tuple(expression(node).name for node in term))
 
@@ -182,9 +167,8 @@ def parse(text: str, names: tuple[str, ...], smooths: bool = False, baseline: bo
         if part.node.calls("offset"):
             raise part.node.fault("An offset cannot be subtracted. Put the sign inside: + offset(-x).", text)
 
-    in_bars = [*(part for call in random for part in call.columns.variables), *grouping]
-    removed = [part for part in removed if part not in in_bars]
-    named += in_bars
+    removed = [part for part in removed if part not in slopes + grouping]
+    named += slopes + grouping
     present = set(names)
     reads = dict.fromkeys(name for part in named for name in part.reads)
     functions = (node.value for part in named for node in part.node.walk() if node.kind == "call")
@@ -196,19 +180,50 @@ def parse(text: str, names: tuple[str, ...], smooths: bool = False, baseline: bo
         variables=tuple(part for part in known.values() if part.name in used),
         offsets=tuple(offsets),
         smooths=tuple(smooth_calls),
-        removed=tuple(part for part in removed if not (smooths and is_smooth(part.node))),
+        removed=tuple(part for part in removed if not (smooths and _is_smooth(part.node))),
         powers=tuple((expression(base).name, whole) for base, whole in expansion.powers),
         repeats_response=(left,) in expansion.terms,
         columns=tuple(name for name in reads if name in present),
         other_names=tuple(dict.fromkeys([*(name for name in reads if name not in present), *functions])),
         bars=tuple(bars),
         random=tuple(random),
+        slopes=slopes,
         absorbed=tuple(absorbed),
         grouping_variables=grouping,
         baseline=baseline,
         strata=stratum,
-        strata_calls=tuple(calls),
+        groups=tuple({group.name: group for group in groups}.values()),
+        grouped_terms=tuple(as_term(node, text) for node in (*bars, *calls)),
     )
+
+
+def _is_smooth(node: Node) -> bool:
+    return node.kind == "call" and node.value in (*SMOOTHS, "t2")
+
+
+def _smooth_call(call: Node, text: str, expression: Callable[[Node], Expression]) -> SmoothCall:
+    """The variables of a smooth, and its named arguments. R: ``mgcv::s``, ``te`` and ``ti``."""
+    if call.value not in SMOOTHS:
+        raise call.fault(f"{call.value}() is not supported. For a tensor product, use te() or ti().", text)
+    variables: dict[str, Node] = {}
+    options: dict[str, Node] = {}
+    for keyword, arg in zip(call.keywords, call.args, strict=True):
+        if keyword is not None:
+            if keyword not in _OPTIONS or keyword in options:
+                takes = f"{call.value}() takes {', '.join(_OPTIONS[:-1])} and {_OPTIONS[-1]}, once each."
+                raise arg.fault(f"{takes} It cannot take {keyword} here.", text)
+            options[keyword] = arg
+        elif arg.kind == "constant":
+            example = "bs" if isinstance(arg.value, str) else "k"
+            message = f"{call.value}() takes its options by name, as in {example}={arg.spelling(text)}."
+            raise arg.fault(message, text)
+        elif variables.setdefault(arg.key, arg) is not arg:
+            raise arg.fault(f"{call.value}() has {arg.spelling(text)} twice. Name each variable once.", text)
+    if not variables:
+        raise call.fault(f"{call.value}() needs a variable, as in {call.value}(x).", text)
+    by = expression(options.pop("by")) if "by" in options else None
+    inputs = tuple(map(expression, variables.values()))
+    return SmoothCall(expression(call), inputs, by, tuple(options.items()))
 
 
 def _random_calls(bar: Node, text: str, expression: Callable[[Node], Expression]) -> list[RandomCall]:
@@ -244,7 +259,7 @@ def _refuse_in_interaction(node: Node, text: str, smooths: bool, baseline: bool)
         remedy = "Add it as a term of its own, as in x + (x | g). For a logical 'or', write I(a | b)."
     elif node.calls("offset"):
         what, remedy = "An offset", "Add it as a term of its own."
-    elif smooths and is_smooth(node):
+    elif smooths and _is_smooth(node):
         what, remedy = f"{node.value}()", "For a curve in each group, write g + s(x, by=g)."
     else:
         return

@@ -54,6 +54,9 @@ class Node:
         """The names that the expression reads, without those of its functions."""
         return tuple(dict.fromkeys(part.value for part in self.walk() if part.kind == "name"))
 
+    def dots(self) -> list["Node"]:
+        return [part for part in self.walk() if part.kind == "dot"]
+
     def calls(self, function: str) -> bool:
         return self.kind == "call" and self.value == function
 
@@ -84,7 +87,7 @@ def as_term(node: Node, text: str) -> str:
 
 def replace_dots(text: str, side: Node, replacement: str) -> str:
     """One side of a formula, with something else for each dot."""
-    dots = [node for node in side.walk() if node.kind == "dot"]
+    dots = side.dots()
     starts, ends = [side.start, *(dot.end for dot in dots)], [*(dot.start for dot in dots), side.end]
     return replacement.join(text[start:end] for start, end in zip(starts, ends, strict=True))
 

@@ -10,6 +10,7 @@ from formulasmooth._formula.columns import ColumnType
 from formulasmooth._formula.contrasts import Coding, code
 from formulasmooth._formula.design import Design
 from formulasmooth._formula.evaluate import Evaluator
+from formulasmooth._formula.functions.operators import ORDERINGS
 from formulasmooth._formula.language.formula import Formula
 from formulasmooth._formula.language.syntax import Node
 from formulasmooth._formula.limits import MAX_COLUMNS
@@ -22,7 +23,6 @@ _MAX_COLUMNS_PER_ROW = 0.9
 # A fit holds the triangular factor of the matrix, and about two working copies of it.
 _TRIANGLE_COPIES = 3
 _LEVEL_NUMBERS = ("as.numeric", "as.double", "as.integer")
-_ORDERINGS = {"<", "<=", ">", ">="}
 
 
 def build_design(parsed: Formula, evaluator: Evaluator, variables: dict[str, Variable], n: int) -> Design:
@@ -73,7 +73,7 @@ def _scales(parsed: Formula, evaluator: Evaluator) -> Iterator[str]:
             if node.value in _LEVEL_NUMBERS or (node.value == "relevel" and not has_text):
                 return "factor", "ordered"
             return ("ordered",) if node.value in evaluator.env else ()
-        return ("ordered",) if node.kind == "chain" and _ORDERINGS.intersection(node.value) else ()
+        return ("ordered",) if node.kind == "chain" and ORDERINGS.keys() & node.value else ()
 
     types = evaluator.learnt.types
     for part in (*parsed.evaluated, *parsed.removed):

@@ -11,7 +11,7 @@ from formulasmooth._base import Error
 from formulasmooth._formula.columns import ColumnType, column_type, conform, narrow_float, read_column
 from formulasmooth._formula.env import call_own, constant, fingerprint
 from formulasmooth._formula.functions import vocabulary
-from formulasmooth._formula.functions.operators import BINARY, UNARY
+from formulasmooth._formula.functions.operators import BINARY, COMPARISONS, UNARY
 from formulasmooth._formula.language.formula import SMOOTHS
 from formulasmooth._formula.language.syntax import Node
 from formulasmooth._formula.language.tokens import FormulaError, quote
@@ -20,7 +20,7 @@ from formulasmooth._formula.table import Table, near_matches
 from formulasmooth._formula.untidy import refuse_unparsed
 from formulasmooth._formula.values import PER_ROW, Factor, NotNumbers
 
-_TESTS = {"<", "<=", ">", ">=", "==", "!=", "%in%"}
+_TESTS = {*COMPARISONS, "%in%"}
 SURVIVAL_TERMS = {
     "strata": "Only fs.coxph, fs.clogit and fs.survfit take it, as a term of its own. Here, use factor().",
     "cluster": 'Give the clusters after the fit, as in fit.summary(cluster="id").',

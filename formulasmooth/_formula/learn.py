@@ -109,13 +109,13 @@ def learn(
     observed = observe_source(parsed, evaluator, source)
     evaluator.learnt.calls.update((key, (value, ())) for key, value in evaluator.own_constants.items())
     n, values, labels = complete_rows(parsed, response, evaluator, observed)
-    left = None
+    left, variables = None, {}
     if part := parsed.response:
-        left = _learn_response(part, values[part.name], response, evaluator, labels[part.name])
-    variables = {
-        part.name: _learn_checked(part, values[part.name], evaluator, labels[part.name])
-        for part in (*parsed.variables, *parsed.slopes)
-    }
+        with evaluator.underlining(part.node):
+            left = _learn_response(part, values[part.name], response, evaluator, labels[part.name])
+    for part in (*parsed.variables, *parsed.slopes):
+        with evaluator.underlining(part.node):
+            variables[part.name] = _learn_checked(part, values[part.name], evaluator, labels[part.name])
     if evaluator.env:
         evaluator.learnt.across_rows.update(calls_across_rows(evaluator, parsed.evaluated))
     build = partial(build_design, evaluator=evaluator, variables=variables, n=n)
@@ -177,18 +177,17 @@ def _learn_checked(
     sources = tuple(name for name in part.reads if name in evaluator.columns)
     if not isinstance(value, Factor):
         return Variable(part.name, sources, suffixes=value.suffixes if isinstance(value, Basis) else ("",))
-    with evaluator.underlining(part.node):
-        refuse_unparsed(value, index, classes)
-        # As in R, a logical variable keeps both its levels.
-        levels = value.levels if value.kind == "logical" else Sample(value).levels()
-        default = Contrast("Poly") if value.kind == "ordered" else None
-        variable = Variable(part.name, sources, levels, value.contrast or default)
-        refuse_lookalikes(value, variable.labels)
-        if len(variable.labels) < 2 and not classes:
-            raise Error(
-                f"{part.name} has the one level {variable.labels[0]!r} in the {value.counts().sum():,} "
-                "usable rows, and a factor needs two or more. Leave it out of the formula."
-            )
+    refuse_unparsed(value, index, classes)
+    # As in R, a logical variable keeps both its levels.
+    levels = value.levels if value.kind == "logical" else Sample(value).levels()
+    default = Contrast("Poly") if value.kind == "ordered" else None
+    variable = Variable(part.name, sources, levels, value.contrast or default)
+    refuse_lookalikes(value, variable.labels)
+    if len(variable.labels) < 2 and not classes:
+        raise Error(
+            f"{part.name} has the one level {variable.labels[0]!r} in the {value.counts().sum():,} "
+            "usable rows, and a factor needs two or more. Leave it out of the formula."
+        )
     return variable
 
 
@@ -196,26 +195,23 @@ def _learn_response(
     part: Expression, value: Any, response: Response, evaluator: Evaluator, index: pd.Index
 ) -> Variable:
     is_timed = part.node.calls("Surv") and "Surv" not in evaluator.env
-    if is_timed != (response == "timed"):
-        message = (
+    if is_timed and response != "timed":
+        raise Error(
             "Surv() is the response of fs.coxph, fs.survreg and fs.survfit, which allow for censoring."
-            if is_timed
-            else "The response must be Surv(time, status), or Surv(start, stop, status) for late entry."
         )
-        raise part.node.fault(message, evaluator.formula)
+    if response == "timed" and not is_timed:
+        raise Error("The response must be Surv(time, status), or Surv(start, stop, status) for late entry.")
     if isinstance(value, Basis) and not is_timed and (response == "numeric" or len(value.suffixes) > 2):
-        message = f"The response {part.name} has {len(value.suffixes)} columns. Fit one model for each."
-        raise part.node.fault(message, evaluator.formula)
+        raise Error(f"The response {part.name} has {len(value.suffixes)} columns. Fit one model for each.")
     if response == "any" or not isinstance(value, Factor):
         return _learn_checked(part, value, evaluator, index, classes=True)
     if value.kind == "logical":
         return Variable(part.name, part.reads)
-    with evaluator.underlining(part.node):
-        refuse_unparsed(value, index)
-        raise Error(
-            f"The response {part.name} must be numbers, but it holds labels, "
-            f"such as {value.labels[value.codes[0]]!r}. To predict a class, use fs.classify or fs.glm."
-        )
+    refuse_unparsed(value, index)
+    raise Error(
+        f"The response {part.name} must be numbers, but it holds labels, "
+        f"such as {value.labels[value.codes[0]]!r}. To predict a class, use fs.classify or fs.glm."
+    )
 
 
 def row_by_row(node: Node, evaluator: Evaluator, same_levels: bool = True) -> bool:

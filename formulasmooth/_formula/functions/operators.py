@@ -136,10 +136,7 @@ def seq(from_: Any, to: Any, by: Any = None, length_out: Any = None) -> tuple[fl
 
 def combine(*parts: Any) -> tuple[Any, ...]:
     """R: ``c``."""
-    combined = tuple(item for part in parts if part is not None for item in values.items("Each item", part))
-    if not all(isinstance(item, str | float | bool) for item in combined):
-        raise Error("A list can hold only numbers, text, TRUE and FALSE.")
-    return combined
+    return tuple(item for part in parts if part is not None for item in values.items("Each item", part))
 
 
 def ifelse(test: Any, yes: Any, no: Any) -> Any:
@@ -201,26 +198,13 @@ def clip(a: Any, a_min: Any, a_max: Any) -> Any:
     return pmin(pmax(a, -np.inf if a_min is None else a_min), np.inf if a_max is None else a_max)
 
 
-_ARITHMETIC: dict[str, Callable[..., Any]] = {
-    "+": np.add,
-    "-": np.subtract,
-    "*": np.multiply,
-    "/": np.divide,
-    "^": _power,
-    **dict.fromkeys(["%%", "%"], np.mod),
-    **dict.fromkeys(["%/%", "//"], np.floor_divide),
-}
-_COMPARISONS = {
-    "<": np.less,
-    "<=": np.less_equal,
-    ">": np.greater,
-    ">=": np.greater_equal,
-    "==": np.equal,
-    "!=": np.not_equal,
-}
+_DIVISIONS = {"/": np.divide, "%%": np.mod, "%": np.mod, "%/%": np.floor_divide, "//": np.floor_divide}
+_ARITHMETIC: dict[str, Any] = {"+": np.add, "-": np.subtract, "*": np.multiply, "^": _power, **_DIVISIONS}
+ORDERINGS: dict[str, np.ufunc] = {"<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal}
+COMPARISONS = ORDERINGS | {"==": np.equal, "!=": np.not_equal}
 BINARY: dict[str, Callable[[Any, Any], Any]] = {
     **{symbol: partial(elementwise, function) for symbol, function in _ARITHMETIC.items()},
-    **{symbol: partial(_compare, test) for symbol, test in _COMPARISONS.items()},
+    **{symbol: partial(_compare, test) for symbol, test in COMPARISONS.items()},
     "%in%": _is_in,
     "&": _both,
     **dict.fromkeys(["|", "||"], _either),

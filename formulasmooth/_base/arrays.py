@@ -1,18 +1,14 @@
-"""Names for the shapes of arrays, two small reductions, and the memory limit on making them."""
+"""Names for the shapes of arrays, and a few small reductions."""
 
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from formulasmooth._base.errors import Error
-
 Vector: TypeAlias = NDArray[np.float64]
 Matrix: TypeAlias = NDArray[np.float64]
 Positions: TypeAlias = NDArray[np.intp]
 Mask: TypeAlias = NDArray[np.bool_]
-
-_ALWAYS_FITS = 2**27  # bytes; so small an array is not worth the time that it takes to look up free memory
 
 WHOLE_TOLERANCE = 1e-7  # R's dpois and dbinom take a number this near an integer for that integer
 
@@ -49,20 +45,6 @@ def sorted_quartiles(ordered: Vector) -> list[float]:
         low = float(ordered[below])
         out.append(low + part / 4 * (float(ordered[below + 1]) - low) if part else low)
     return out
-
-
-def require_memory(numbers: float, what: str, remedy: str) -> None:
-    """Refuse to allocate this many float64 values if the process has no room for them."""
-    needed = 8 * numbers
-    if needed < _ALWAYS_FITS:
-        return
-    from formulasmooth._base.memory import free_memory
-
-    free = free_memory()
-    if needed > free:
-        raise Error(
-            f"{what} needs {needed / 1e9:,.1f} GB of memory, and {free / 1e9:.1f} GB is free. {remedy}"
-        )
 
 
 def are_whole(values: Vector, tolerance: float = WHOLE_TOLERANCE) -> bool:

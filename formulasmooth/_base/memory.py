@@ -1,12 +1,13 @@
-"""How much more memory this process can have."""
+"""Refuses an array for which this process has too little memory left."""
 
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-import psutil
+from formulasmooth._base.errors import Error
 
+_ALWAYS_FITS = 2**27  # bytes; so small an array is not worth the time that it takes to look up free memory
 MEMBERSHIP = Path("/proc/self/cgroup")
 GROUPS = Path("/sys/fs/cgroup")
 
@@ -18,20 +19,31 @@ _FILES = {
 }
 
 
+def require_memory(numbers: float, what: str, remedy: str) -> None:
+    """Refuse to allocate this many float64 values if the process has no room for them."""
+    needed = 8 * numbers
+    if needed < _ALWAYS_FITS:
+        return
+    free = free_memory()
+    if needed > free:
+        raise Error(
+            f"{what} needs {needed / 1e9:,.1f} GB of memory, and {free / 1e9:.1f} GB is free. {remedy}"
+        )
+
+
 def free_memory() -> int:
     """The bytes left under the tightest of the machine's memory, ``ulimit`` and a container's limit."""
+    import psutil
+
     rooms = [psutil.virtual_memory().available]
     if sys.platform == "linux":
-        rooms += [*_under_ulimit(), *_under_control_groups()]
+        process = psutil.Process()
+        used = process.memory_info()
+        for resource, size in ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)):
+            if (limit := process.rlimit(resource)[0]) != psutil.RLIM_INFINITY:
+                rooms.append(limit - size)
+        rooms += _under_control_groups()
     return max(0, min(rooms))
-
-
-def _under_ulimit() -> Iterator[int]:
-    process = psutil.Process()
-    used = process.memory_info()
-    for resource, size in ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)):
-        if (limit := process.rlimit(resource)[0]) != psutil.RLIM_INFINITY:
-            yield limit - size
 
 
 def _under_control_groups() -> Iterator[int]:

@@ -6,8 +6,7 @@ import psutil
 import pytest
 
 import formulasmooth as fs
-from formulasmooth._base import memory
-from formulasmooth._base.arrays import require_memory
+from formulasmooth._base import memory, require_memory
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="these limits are Linux's")
 

@@ -170,15 +170,10 @@ def carried_weights(weights: Any, old: Table, new: Table) -> Any:
 
 def carried_env(env: Mapping[str, Any], used: tuple[str, ...], old: Table, new: Table) -> dict[str, Any]:
     """The ``env`` of a fit, for an update with other data. An unused array that has no match is dropped."""
-    out = dict(env)
-    for name, value in env.items():
-        if not is_column(value, len(old)):
-            continue
-        del out[name]
-        if name in new:
-            continue
+    out = {name: value for name, value in env.items() if not is_column(value, len(old))}
+    for name in [name for name in env if name not in out and name not in new]:
         try:
-            out[name] = _for_new_rows(value, old, new, f"{name!r} in env", "env")
+            out[name] = _for_new_rows(env[name], old, new, f"{name!r} in env", "env")
         except Error:
             if name in used:
                 raise

@@ -12,8 +12,7 @@ import pandas as pd
 
 import formulasmooth as fs
 from formulasmooth._base.threads import serial_blas
-from formulasmooth._tools.inference.curve_statistic import f_test
-from formulasmooth._tools.inference.curve_test import as_model
+from formulasmooth._tools.inference.curve_test import as_model, f_test
 
 METHODS = {
     "lm, cubic": partial(fs.lm, "y ~ poly(x, 3)"),

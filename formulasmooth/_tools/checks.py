@@ -73,9 +73,8 @@ def same_rows_and_response(states: Sequence[FitState]) -> None:
             same_response, same_weights = _same_response(first, other), _equal(a.weights, b.weights)
             if not _same_rows(first, other, same_response):
                 apart = a.rows.index.symmetric_difference(b.rows.index, sort=False)
-                which = (
-                    f"only one of them has {listing(apart)}" if len(apart) else "or the rows in another order"
-                )
+                only = f"only one of them has {listing(apart)}"
+                which = only if len(apart) else "or the rows in another order"
                 raise Error(f"{models} use different rows, {which}. {_SAME_ROWS}")
         else:
             hashes = [each.source.reduce(_hashes, sum) for each in (first, other)]

@@ -96,10 +96,8 @@ def coef_table(
     per_fit = isinstance(cluster, list) and len(cluster) == count
     clusters = cluster if per_fit else [cluster] * count
     clusters = [list(each) if isinstance(each, tuple) else each for each in clusters]
-    chosen = [
-        Estimates(state, CovarianceChoice(kind, way, lags, strata))
-        for state, kind, way in zip(states, kinds, clusters, strict=True)
-    ]
+    choices = [CovarianceChoice(kind, way, lags, strata) for kind, way in zip(kinds, clusters, strict=True)]
+    chosen = list(map(Estimates, states, choices))
     if level is not None and not any(map(has_errors, states)):
         states[0].require(Feature.STANDARD_ERRORS)
     columns = [_cells(estimates, style) for estimates in chosen]
@@ -110,7 +108,7 @@ def coef_table(
         estimates, errors = zip(*(column.get(key, ("", "")) for column in columns), strict=True)
         rows += [(key[0], list(estimates)), *[("", list(errors))] * any(errors)]
     rules = 1, len(rows)
-    feet = [_foot(fit, state, style.digits) for fit, state in zip(fits, states, strict=True)]
+    feet = [_foot(fit, digits) for fit in fits]
     names_below = dict.fromkeys(name for foot in feet for name in foot)
     for name in sorted(names_below, key=["Observations", "Events", *MEASURES.values()].__contains__):
         rows.append((name, [foot.get(name, "") for foot in feet]))
@@ -159,11 +157,11 @@ def _renamed(rows: list[tuple[str, list[str]]], rename: Any) -> tuple[list[str],
     return [str(rename.get(a, a)) for a in labels], [[str(rename.get(a, a)) for a in responses], *cells]
 
 
-def _foot(fit: Fit, state: FitState, digits: int) -> dict[str, str]:
+def _foot(fit: Fit, digits: int) -> dict[str, str]:
     """What stands below the coefficients."""
-    facts = state.predictor.table_rows().items()
+    facts = fit._state.predictor.table_rows().items()
     own = {name: value if isinstance(value, str) else _decimal(value, digits) for name, value in facts}
-    measures = {MEASURES[name]: getattr(fit, name, math.nan) for name in _measures(state)}
+    measures = {MEASURES[name]: getattr(fit, name, math.nan) for name in _measures(fit._state)}
     shown = {text: _decimal(value, digits) for text, value in measures.items() if not math.isnan(value)}
     events = {"Events": degrees(fit.events)} if hasattr(fit, "events") else {}
     return own | {"Observations": degrees(fit.nobs)} | events | shown

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from formulasmooth._numerics.qr import reduce
 from formulasmooth._numerics.rank import DOUBLE_LIMIT
 from formulasmooth._smoothing.submodels import LinearSubmodels
-from formulasmooth._tools.inference.durbin_watson import chance_negative
+from formulasmooth._tools.inference.curve_test import chance_negative
 
 
 @pytest.mark.parametrize("seed", range(30))

@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose
 
 import formulasmooth as fs
 from formulasmooth._smoothing import least_squares, thinning
-from formulasmooth._tools.inference import curve_statistic
-from formulasmooth._tools.inference.durbin_watson import chance_negative
+from formulasmooth._tools.inference import curve_test
+from formulasmooth._tools.inference.curve_test import chance_negative
 
 N = 70_000
 FITS = {
@@ -49,7 +49,7 @@ def test_all_rows_are_kept_where_a_fit_in_a_gap_rests_on_few():
 
 @pytest.mark.parametrize("n", [2000, 3000, 4000, 5000, 130_000])
 def test_the_p_value_of_a_curve_is_near_the_exact_one_with_the_fewest_probes(n, monkeypatch):
-    monkeypatch.setattr(curve_statistic, "PROBE_WORK", 0)
+    monkeypatch.setattr(curve_test, "PROBE_WORK", 0)
     data = skewed(n)
     noise = data["y"] - data["x"]
     noise -= fs.smooth_spline("y ~ x", data.assign(y=noise), edf=30).fitted

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from support import reference
 
 import formulasmooth as fs
-from formulasmooth._tools.subsets import bound, search
+from formulasmooth._tools.subsets import search
 
 CARS = fs.datasets.load("mtcars")
 
@@ -56,8 +56,8 @@ def test_each_size_has_the_least_rss_of_the_models_that_keep_their_margins(formu
 @pytest.mark.parametrize("seed", range(3))
 def test_the_bounds_lose_no_model(seed, monkeypatch):
     fit = fs.lm("y ~ . + x0:x1 - x7 - x8 + poly(x7, 3) + cut(x8, 3)", correlated(40, 9, seed))
-    monkeypatch.setattr(bound, "BATCH_NUMBERS", 500)
-    monkeypatch.setattr(bound, "PROBED_NODES", 1)
+    monkeypatch.setattr(search, "BATCH_NUMBERS", 500)
+    monkeypatch.setattr(search, "PROBED_NODES", 1)
     found, few = fs.subsets(fit), fs.subsets(fit, max_size=4)
     monkeypatch.setattr(search, "MOST_BOUNDED", 0)
     assert found["terms"].tolist() == fs.subsets(fit)["terms"].tolist()
@@ -75,7 +75,7 @@ def test_a_model_that_is_barely_better_than_the_best_so_far_is_found(seed):
     ]
     want = np.minimum.reduceat(rss, np.cumsum([0, 7, 21, 35, 35, 21, 7]))
     q, r = np.linalg.qr(x)
-    tree = bound.SubsetTree(np.linalg.inv(r), y @ q, want[-1], [1] * 7, np.zeros((7, 7), dtype=bool), 7)
+    tree = search.SubsetTree(np.linalg.inv(r), y @ q, want[-1], [1] * 7, np.zeros((7, 7), dtype=bool), 7)
     tree.rss[:7] = np.r_[0, want[:6] * 1.0001]
     list(tree.search())
     assert_allclose(tree.rss[1:], want)

@@ -28,7 +28,7 @@ from formulasmooth._smoothing.tuning import Tuned
 from formulasmooth._state import Call, Feature, FitState, Footing, InMemory, Labels, Method, TermTest, Tuning
 from formulasmooth._state.class_predictor import ClassPredictor, LinearClasses, LocalClasses
 from formulasmooth._state.classifier import ClassifierState, ClassWorkings
-from formulasmooth._state.marginal.classes import OnClasses, OnScores
+from formulasmooth._state.marginal.sums import OnClasses, OnScores
 from formulasmooth._state.projection import aliasing_limits, project
 from formulasmooth._state.statistics import NominalFamily, Statistics
 

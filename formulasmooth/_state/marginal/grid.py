@@ -63,11 +63,6 @@ class Grid:
         """Every combination of these columns, with the first varying fastest."""
         return crossed({name: self.values[name] for name in names})
 
-    def index(self) -> pd.Index:
-        """The labels of the cells."""
-        cells = self.cells(self.shown)
-        return self.settings.index({name: cells[name] for name in (*self.by, *self.of)})
-
     @cached
     def terms(self) -> list[tuple[frozenset[str], Any]]:
         """The data columns that each term reads, and its columns in the basis. A local fit is one term."""
@@ -254,7 +249,8 @@ def side_by_side(*parts: pd.Index) -> pd.Index:
 def cell_means(grid: Grid, form: LinearForm, scale: MeanScale | ClassScale, level: float) -> pd.DataFrame:
     """The marginal mean of each cell, with its error and limits."""
     rows, offsets = scale.linearised(form, *grid.rows(form))
-    found, index = form.estimates(form.value(rows) + offsets, rows), within(grid.index(), scale.classes)
+    found, cells = form.estimates(form.value(rows) + offsets, rows), grid.cells(grid.shown)
+    index = within(grid.settings.index({name: cells[name] for name in (*grid.by, *grid.of)}), scale.classes)
     warn_if_unknown(form, "mean", index, found.estimate)
     multiple = stdtrit(found.df, 0.5 + level / 2)
     estimate, error, lower, upper = scale.transformed(found.estimate, found.std_error, multiple, index)

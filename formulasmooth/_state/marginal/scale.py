@@ -10,8 +10,8 @@ from formulasmooth._base import Error, Matrix, Vector, one_of, require_memory
 from formulasmooth._families import Family, JointFamily, Link
 from formulasmooth._state.class_predictor import ClassPredictor, probability_limits
 from formulasmooth._state.fit import FitState
-from formulasmooth._state.marginal.classes import LEAST_SCORE
 from formulasmooth._state.marginal.left_side import left_side
+from formulasmooth._state.marginal.sums import LEAST_SCORE
 from formulasmooth._state.prediction import on_response_scale
 from formulasmooth._state.quantities import PART_TYPES, Quantity
 from formulasmooth._state.regression import RegressionState
@@ -199,5 +199,4 @@ def read_part(state: FitState, type: str | None) -> str | None:
             f"Here type= only picks one part of a fit that has several, so leave out type={type!r}. Use "
             "exponentiate= in fs.contrasts for ratios, and fs.slopes for differences of the mean."
         )
-    one_of("type", type, (None, "link", *PART_TYPES))
-    return type
+    return one_of("type", type, (None, "link", *PART_TYPES))

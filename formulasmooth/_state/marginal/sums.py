@@ -8,6 +8,7 @@ therefore the same sum of rows, and so is the gradient of a weighted sum of mean
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -16,13 +17,17 @@ import pandas as pd
 from formulasmooth._base import Mask, Matrix, Vector, blocks
 from formulasmooth._formula import DesignRows, Grouping
 from formulasmooth._formula.rates import linear_rates
+from formulasmooth._numerics.local_steps import STEP
 from formulasmooth._smoothing.protocol import BLOCK_NUMBERS
+from formulasmooth._state.class_predictor import ClassPredictor, LinearClasses
 from formulasmooth._state.covariance import CovarianceChoice, Sandwich, sandwich
+from formulasmooth._state.estimates import has_errors
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.regression import RegressionState
 
 FAR = 10.0  # the search for a limit takes a linear predictor further than this
 Reader = Callable[[slice], Matrix]  # gives a block of rows
+LEAST_SCORE = -1e100  # stands for the logarithm of a prior of 0, which could not be averaged
 
 
 class Estimated(NamedTuple):
@@ -93,16 +98,14 @@ class LinearForm(ABC):
 
     def df(self, rows: Matrix) -> Vector:
         """The degrees of freedom of each row's product."""
-        if self.covariance_name:
-            return np.full(len(rows), float(self.covariance_df))
-        return np.full(len(rows), float(self.state.statistics.dispersion_df))
+        df = self.covariance_df if self.covariance_name else self.state.statistics.dispersion_df
+        return np.full(len(rows), float(df))
 
     def estimates(self, values: Vector, rows: Matrix, spread: Matrix | None = None) -> Estimated:
         """The errors of values whose gradients are these rows. ``spread`` may be given if it is at hand."""
         error = np.linalg.norm(self.spread(rows) if spread is None else spread, axis=1)
         values = np.where(self.undetermined(rows) & ~np.isinf(values), np.nan, values)
-        known, df = np.isfinite(values), np.full(len(values), np.nan)
-        known &= ~np.isnan(error)
+        known, df = np.isfinite(values) & ~np.isnan(error), np.full(len(values), np.nan)
         if known.any():
             df[known] = self.df(rows[known])
             error[known] = np.hypot(error[known], np.sqrt(self.other_variance(rows[known])))
@@ -217,6 +220,74 @@ class OnResponses(LinearForm):
 
     def spread(self, rows: Matrix) -> Matrix:
         return rows * (self.state.sigma * np.sqrt(self.state.smoother.row_variance))
+
+
+class OnClasses(OnPredictors):
+    """A classifier's K linear predictors, whose basis is the model matrix.
+
+    The parameters are those of each predictor in turn, so a gradient is K rows of the basis side by side.
+    """
+
+    def __init__(self, state: FitState, choice: CovarianceChoice) -> None:
+        self.predictor = predictor = cast(ClassPredictor, state.predictor)
+        self.classes: pd.Index = predictor.labels.index("class")
+        self.shift, self.matrix, self.constants, root = self._linear(state)
+        has_errors(state, needed=choice.is_given)
+        chosen = sandwich(state, choice) or Sandwich(root, "", np.inf)
+        self.root, self.covariance_name, self.covariance_df = chosen
+        LinearForm.__init__(self, state, len(self.shift))
+        self.parameters = self.matrix.T.ravel()
+        self.gradient_size = len(self.classes) * self.matrix.size
+        self.entries = max(self.width, len(self.classes) * self.matrix.shape[1])
+
+    def _linear(self, state: FitState) -> tuple[Vector, Matrix, Any, Matrix]:
+        """The shift, estimates and constants of the linear predictors, and a root of their covariance."""
+        own = cast(LinearClasses, state.predictor)
+        if state.design.intercept:
+            return own.shift, own.estimates, own.constants, own.root
+        # No column holds a sum's total weight, so the shift goes into the constants.
+        return 0 * own.shift, own.estimates, own.constants - own.shift @ own.estimates, own.root
+
+    def value(self, rows: Matrix) -> Vector:
+        return self.times(rows)
+
+    def _as_points(self, rows: Matrix) -> Matrix:
+        """The relations among aliased columns have a shift of their own."""
+        relations = self.predictor.relations
+        return rows[:, : len(relations.shift)] + (1 - rows[:, :1]) * relations.shift if relations else rows
+
+
+class OnScores(OnClasses):
+    """A classifier that is not linear in the model matrix. Its own scores are the basis."""
+
+    def _linear(self, state: FitState) -> tuple[Vector, Matrix, Any, Matrix]:
+        count = len(self.classes)
+        return np.zeros(count), np.eye(count), 0.0, np.full((count**2, 1), np.nan)
+
+    def reader(self, rows: DesignRows) -> Reader:
+        def scores(at: Any) -> Matrix:
+            return np.maximum(self.predictor.scores(at), LEAST_SCORE)
+
+        return fitted_where_seen(self, rows, scores)
+
+    def rates(self, rows: DesignRows, rates: Mapping[str, Any]) -> Reader:
+        """Central differences, with steps that grow where a large origin rounds a variable."""
+        own, speeds = self.state.frame.rows.values, [np.zeros(len(rows))]
+        for name, rate in rates.items():
+            size, spread = np.abs(own[name]).max(axis=0), own[name].std(axis=0)
+            speeds.append(rate / np.cbrt(size * spread**2))
+        fastest = np.abs(np.column_stack(speeds)).max(axis=1)
+        step = STEP / np.where(fastest > 0, fastest, 1.0)
+
+        def moved(by: Vector) -> Reader:
+            values = {name: rows.values[name] + (by * rate.T).T for name, rate in rates.items()}
+            return self.reader(replace(rows, values=rows.values | values))
+
+        below, above = moved(-step), moved(step)
+        return lambda block: (above(block) - below(block)) / (2 * step[block, None])
+
+    def undetermined(self, rows: Matrix) -> Mask:
+        return np.isnan(rows.sum(axis=1))
 
 
 def seen_points(state: FitState, rows: DesignRows) -> tuple[Mask, Matrix]:

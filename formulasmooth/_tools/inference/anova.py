@@ -8,16 +8,14 @@ import pandas as pd
 
 from formulasmooth._base import Error, NullDistribution, Vector, listing, one_of
 from formulasmooth._families import Family
-from formulasmooth._formula import Term
 from formulasmooth._report.anova_table import anova_table
 from formulasmooth._smoothing import Submodel, ratio
 from formulasmooth._state import Feature, FitState, TermTest, aliased_columns
 from formulasmooth._tools.checks import require_fits, same_rows_and_response
 from formulasmooth._tools.inference import terms as _terms
 from formulasmooth._tools.inference.model_tests import model_tests, successive
-from formulasmooth._tools.inference.term_hypotheses import origin_notes, sum_coded
 from formulasmooth._tools.inference.terms import P_TITLES, by_term, columns_of
-from formulasmooth._tools.inference.wald_tests import term_tests
+from formulasmooth._tools.inference.wald_tests import origin_notes, sum_coded, term_tests
 
 
 def anova(
@@ -93,14 +91,14 @@ def anova(
 
 
 def _variance(state: FitState, type: int, test: NullDistribution) -> pd.DataFrame:
-    design, solution = state.design, _terms.solution_of(state)
+    design, solution = state.design, state.workings.basis.solution
     names = np.array([term.name for term in design.terms], dtype=object)
     if type == 1:
         effects = [solution.effects[np.isin(solution.kept, columns_of([term]))] for term in design.terms]
         df, squares = np.array([len(e) for e in effects]), np.array([np.square(e).sum() for e in effects])
         title, shown = "Analysis of Variance Table", df > 0
     else:
-        df, squares = _after_the_others(state) if type == 2 else _after_all(state)
+        df, squares = _after_the_others(state, type)
         title, shown = f"Anova Table (Type {'I' * type} tests)", df >= 0
     notes = [f"Terms with only aliased columns are left out: {listing(names[~shown])}."] * (not shown.all())
     notes += ["Each term is tested after the absorbed factors."] * bool(design.absorbed)
@@ -115,32 +113,26 @@ def _variance(state: FitState, type: int, test: NullDistribution) -> pd.DataFram
     return anova_table(frame, [title, "", f"Response: {design.response}"], notes, titles)
 
 
-def _after_the_others(state: FitState) -> tuple[Vector, Vector]:
-    """The df and the deviance that each term adds to all the terms that do not contain it."""
-    design, models = state.design, state.workings.submodels(None)
-    alike: dict[tuple[int, ...], list[Term]] = {}
-    for term in design.terms:
-        alike.setdefault(tuple(columns_of(_terms.containing(term, design.terms))), []).append(term)
-    larger, smaller = {}, {}
-    for left_out, terms in alike.items():
-        columns = np.setdiff1d(range(len(design.column_names)), left_out)
-        whole, parts = models.score(columns), models.dropping(columns, [columns_of([term]) for term in terms])
-        for term, part in zip(terms, parts, strict=True):
-            larger[term.variables], smaller[term.variables] = whole, part
-    keys = [term.variables for term in design.terms]
-    return _terms.changes([smaller[key] for key in keys], [larger[key] for key in keys])
+def _after_the_others(state: FitState, type: int) -> tuple[Vector, Vector]:
+    """The df and the deviance that each term adds to the others.
 
-
-def _after_all(state: FitState) -> tuple[Vector, Vector]:
-    """The df and the deviance that each term adds to all the others, when contrasts sum to zero."""
-    aliased = aliased_columns(state)
-    models, columns = state.workings.submodels(sum_coded(state, aliased)), np.arange(len(aliased))
-    smaller = models.dropping(columns, [columns_of([term]) for term in state.design.terms])
-    return _terms.changes(smaller, [models.score(columns)])
+    Type 2 leaves out those that contain it. Type 3 has them all, with contrasts that sum to zero.
+    """
+    terms, every = state.design.terms, range(len(state.design.column_names))
+    models = state.workings.submodels(sum_coded(state, aliased_columns(state)) if type == 3 else None)
+    alike: dict[tuple[int, ...], list[int]] = {}
+    for i, term in enumerate(terms):
+        alike.setdefault(tuple(columns_of(_terms.containing(term, terms))) if type == 2 else (), []).append(i)
+    df, saved = np.zeros((2, len(terms)))
+    for left_out, own in alike.items():
+        columns, groups = np.setdiff1d(every, left_out), [columns_of([terms[i]]) for i in own]
+        whole = models.score(columns)
+        df[own], saved[own] = _terms.changes(models.dropping(columns, groups), [whole])
+    return df, saved
 
 
 def _partial_deviance(state: FitState, type: int, test: NullDistribution) -> pd.DataFrame:
-    design, (df, deviance) = state.design, _after_the_others(state) if type == 2 else _after_all(state)
+    design, (df, deviance) = state.design, _after_the_others(state, type)
     scale = _terms.dispersion(state, test)
     columns = {"df": df.astype(int), "deviance": deviance, **_terms.tested(df, deviance, *scale, test)}
     heading = [f"Analysis of Deviance Table (Type {'I' * type} tests)", "", f"Response: {design.response}"]

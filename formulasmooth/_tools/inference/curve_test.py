@@ -1,31 +1,63 @@
-"""``anova`` of fits that are not all unpenalised, which tests whether the more flexible curve is needed."""
+"""``anova`` of fits that are not all unpenalised: the F test of one smoother against a more flexible one.
+
+The statistic is a ratio of quadratic forms in the noise. On few rows its distribution is exact. On many,
+it is an F distribution with the same first three moments.
+"""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import eigvalsh
+from scipy.special import fdtrc
 
-from formulasmooth._base import Error
-from formulasmooth._formula import Variable
+from formulasmooth._base import Error, Matrix, Positions, Vector, blocks, progress, serial_blas
 from formulasmooth._report.anova_table import anova_table
-from formulasmooth._smoothing import LeastSquares
+from formulasmooth._smoothing import LeastSquares, Smoother
+from formulasmooth._smoothing.bands import ranks_of
 from formulasmooth._smoothing.criteria import residual_df
 from formulasmooth._smoothing.least_squares import least_squares
-from formulasmooth._state import canonical_order, parts_of
+from formulasmooth._smoothing.thinning import thinned
+from formulasmooth._state import canonical_order
 from formulasmooth._state.regression import RegressionState
-from formulasmooth._tools.inference.curve_statistic import Model, Outcome, f_test, reproduces
-from formulasmooth._tools.inference.nesting import offset_gap
-from formulasmooth._tools.inference.terms import freedom
+from formulasmooth._tools.inference.nesting import require_comparable
 
 NO_TEST = (
     "A row has no test where two models are equally flexible, the more flexible one fits worse, or "
     "no residual variation is left. fs.compare ranks such models."
 )
 SAME_SQUARES = 1e-7  # sums of squares that differ by less than this share of the largest print alike
+EXACT_ROWS = 600  # up to this many rows, the eigenvalues of an n x n matrix are quick enough
+COLUMNS, HELD = 8, 2**22  # responses are smoothed so many at a time, or as many as have so many numbers
+LEAST_DF = 1e-6  # two fits nearer than this in df are equally flexible
+EXACT_FIT = 1e-26  # an RSS below this share of the response's sum of squares is rounding error
+REPRODUCED = 1e-12  # a smoother reproduces a response if its RSS is below this share of the total
+# Rows times probes, and the limits on the probes. With 64, a p-value of 0.01 is right to about a fifth.
+PROBE_WORK, FEWEST_PROBES, MOST_PROBES = 2e6, 64, 128
+FIRST_PROBES, SETTLED = 16, 1e-100  # if so few give a smaller p-value than this, more would change nothing
+UPPER_LIMIT = 60  # of the integral in ``chance_negative``, where the integrand has fallen to about exp(-60)
+
+
+class Model(NamedTuple):
+    """A smoother, its response, the trace of ``(I - S)'(I - S)``, and its hat values."""
+
+    smoother: Smoother
+    y: Vector
+    df: float
+    hat: Vector
+
+
+class Outcome(NamedTuple):
+    """The extra df of the more flexible model, its reduction in the RSS, and the F test of that."""
+
+    df: float
+    sum_sq: float
+    f: float
+    p_value: float
 
 
 def curve_test(states: Sequence[RegressionState]) -> pd.DataFrame:
@@ -45,82 +77,6 @@ def curve_test(states: Sequence[RegressionState]) -> pd.DataFrame:
     frame.loc[frame["df"] * frame["sum_sq"] < 0, ["f", "p_value"]] = math.nan
     heading = ["Analysis of Variance Table", "", *(f"Model {i}: {f.call}" for i, f in enumerate(states, 1))]
     return anova_table(frame, heading, _notes(states, frame))
-
-
-def require_comparable(states: Sequence[RegressionState]) -> None:
-    """Refuse unless the fits have one offset, and terms that can be nested."""
-    first = states[0].design.parts
-    for state in states:
-        own = state.design.parts
-        of_parts = any(own[name].offsets != first[name].offsets for name in own.keys() & first.keys())
-        if offset_gap(state.frame, states[0].frame).any() or of_parts:
-            raise Error(
-                f"{states[0].call} and {state.call} have different offsets, so neither holds the other. "
-                "Give them the same offset, or rank them with fs.compare."
-            )
-    require_nestable(states)
-
-
-class Piece(NamedTuple):
-    """One additive part of a model."""
-
-    name: str
-    columns: frozenset[str]  # the columns of the data that it is a function of
-    is_smooth: bool  # whether the data choose its shape
-    curved: frozenset[str]  # the columns in which it need not be a straight line
-    part: str = ""  # the linear predictor that has it
-
-    def is_within(self, other: "Piece") -> bool:
-        return self.part == other.part and self.columns <= other.columns and self.curved <= other.curved
-
-
-def require_nestable(states: Sequence[RegressionState]) -> None:
-    """Refuse unless each model can be nested with the next one, and within the most flexible.
-
-    That is judged by what each term is a function of.
-    """
-    sizes = [(freedom(state), state.edf) for state in states]
-    largest = max(range(len(states)), key=sizes.__getitem__)
-    for pair in [*pairwise(range(len(states))), *((i, largest) for i in range(len(states)))]:
-        small, large = sorted(pair, key=sizes.__getitem__)
-        inner, outer = _pieces(states[small]), _pieces(states[large])
-        lacking = _lacking(inner, outer)
-        # Penalties can leave the model with more terms the fewer degrees of freedom.
-        shrunk = any(piece.is_smooth for piece in inner) and not _lacking(outer, inner)
-        if lacking and not (shrunk and sizes[small][0] == sizes[large][0]):
-            raise Error(
-                f"The models are not nested: model {small + 1} ({states[small].call.formula}) has "
-                f"{lacking[0].name}, which no term of model {large + 1} ({states[large].call.formula}) can "
-                "represent, so no test applies. Add it to that model, or rank them with fs.compare."
-            )
-
-
-def _lacking(inner: Sequence[Piece], outer: Sequence[Piece]) -> list[Piece]:
-    """The inner pieces that no outer piece can stand for."""
-    return [piece for piece in inner if not any(map(piece.is_within, outer))]
-
-
-def _columns(variables: Sequence[Variable]) -> frozenset[str]:
-    return frozenset(column for variable in variables for column in variable.sources)
-
-
-def _pieces(state: RegressionState) -> list[Piece]:
-    design = state.design
-    variables = {variable.name: variable for variable in design.variables}
-
-    def piece(name: str, names: Sequence[str], is_smooth: bool) -> Piece:
-        own = [variables[name] for name in names]
-        curved = [each for each in own if is_smooth or each.levels or each.sources != (each.name.strip("`"),)]
-        return Piece(name, _columns(own), is_smooth, _columns(curved))
-
-    if state.method.local:
-        return [piece(f"a curve in {', '.join(variables)}", list(variables), True)] if variables else []
-    out = []
-    for part in parts_of(state):
-        own = [piece(part.prefix + term.name, list(term.variables), False) for term in part.design.terms]
-        own += [piece(s.name, [*s.variables, *([s.by] if s.by else [])], True) for s in part.design.smooths]
-        out += [each._replace(part=part.name) for each in own]
-    return out
 
 
 def _step(before: RegressionState, after: RegressionState, largest: RegressionState) -> Outcome:
@@ -174,3 +130,138 @@ def _notes(states: Sequence[RegressionState], frame: pd.DataFrame) -> list[str]:
                 f"The test takes model {number}'s robustness weights as fixed, and is not itself robust."
             )
     return notes
+
+
+@serial_blas()
+def f_test(models: Sequence[Model], shared: LeastSquares | None, order: Callable[[], Positions]) -> Outcome:
+    """Test the first model against the second, with sigma estimated from the last.
+
+    ``shared`` is a projection that the first model reproduces. It is taken out of the response first, so
+    that a smoother is not penalised for failing to follow a steep line. ``order`` sorts the rows in a way
+    that does not depend on their order in the data.
+    """
+    weights = models[0].smoother.weights
+    trend = 0 if shared is None else shared.apply(models[0].y)
+    rss, df = zip(*(_beyond(shared, model, model.y - trend) for model in models), strict=True)
+    extra_df, sum_sq = df[0] - df[1], rss[0] - rss[1]
+    rounding = EXACT_FIT * float(weights @ models[0].y ** 2)
+    if not (extra_df > LEAST_DF and df[-1] > LEAST_DF and rss[0] > rounding):
+        return Outcome(extra_df, sum_sq, math.nan, math.nan)
+    if rss[-1] == 0:
+        return Outcome(extra_df, sum_sq, math.inf, 0.0)
+    f = sum_sq / extra_df / (rss[-1] / df[-1])
+
+    smoothers, n = [model.smoother for model in models], len(weights)
+    if n <= EXACT_ROWS:
+        top, bottom = _forms(smoothers, shared, np.eye(n))
+        return Outcome(extra_df, sum_sq, f, chance_negative(eigvalsh(sum_sq / rss[-1] * bottom - top)))
+    hat = np.maximum.reduce([model.hat for model in models])
+    kept, rows = thinned([*smoothers, *([shared] if shared else [])], order(), hat)
+    full = int(np.clip(PROBE_WORK / len(rows), FEWEST_PROBES, MOST_PROBES))
+    for count in (FIRST_PROBES, full) if fdtrc(extra_df, df[-1], f) < SETTLED else (full,):
+        top, bottom = _forms(kept[: len(models)], shared and kept[-1], _probes(rows, count))
+        bottom *= math.sqrt(df[-1] / (df[-1] - n + len(rows)))  # Its squares grow with the number of rows.
+        if (p_value := _matched_tail(f, top, bottom, extra_df, df[-1])) < SETTLED:
+            break
+    return Outcome(extra_df, sum_sq, f, p_value)
+
+
+def _forms(smoothers: Sequence[Smoother], shared: Smoother | None, probes: Matrix) -> tuple[Matrix, Matrix]:
+    """The quadratic forms in the statistic's numerator and denominator, between the probes."""
+    forms = [_quadratic_form(smoother, shared, probes) for smoother in smoothers]
+    return forms[0] - forms[1], forms[-1]
+
+
+def _residuals(smoother: Smoother, y: Matrix) -> Matrix:
+    residuals = y - smoother.apply(y)
+    np.multiply(residuals.T, np.sqrt(smoother.weights), out=residuals.T)
+    return residuals
+
+
+def _rss(smoother: Smoother, y: Matrix) -> float:
+    return float(np.square(_residuals(smoother, y)).sum())
+
+
+def reproduces(smoother: Smoother, y: Vector) -> bool:
+    """Whether smoothing leaves this response as it is."""
+    return _rss(smoother, y) <= REPRODUCED * float(smoother.weights @ (y - y.mean()) ** 2)
+
+
+def _beyond(shared: LeastSquares | None, model: Model, y: Vector) -> tuple[float, float]:
+    """The RSS of y, and the model's residual df without the part that lies within the projection."""
+    if shared is None or shared is model.smoother:
+        return _rss(model.smoother, y), model.df
+    rows, squares = blocks(len(y), 2**14), []
+    for columns in blocks(shared.root.shape[1] + 1, max(COLUMNS, HELD // len(y))):
+        root = shared.root[:, columns]
+        basis = np.vstack([shared.rotated(shared.points[part], root) for part in rows])
+        if columns.stop > shared.root.shape[1]:  # y is smoothed with the last columns, which spares a pass
+            basis = np.column_stack([basis, y])
+        residuals = _residuals(model.smoother, basis)
+        squares += np.einsum("ij,ij->j", residuals, residuals).tolist()
+    return squares[-1], model.df - sum(squares[:-1])
+
+
+def _probes(order: Positions, count: int) -> Matrix:
+    """Columns of random signs for estimating traces (Hutchinson, 1989), assigned to the rows in order."""
+    signs = 2 * np.random.default_rng(0).integers(2, size=(len(order), count), dtype=np.int8) - 1
+    return signs.take(ranks_of(order), axis=0)  # type: ignore[return-value]
+
+
+def _quadratic_form(smoother: Smoother, shared: Smoother | None, probes: Matrix) -> Matrix:
+    """``Z' Q Z``, where ``z' Q z`` is the residual sum of squares of standard noise z."""
+    n, count = probes.shape
+    parts = blocks(count, max(COLUMNS, HELD // n))
+    # Random probes give far fewer digits than single precision holds, and it halves the memory.
+    residuals = np.empty((count, n), dtype=float if count == n else np.float32)
+    for columns in progress(parts, len(parts), "Testing"):
+        noise = probes[:, columns] * np.sqrt(smoother.row_variance)[:, None]
+        if shared is not None and shared is not smoother:
+            noise -= shared.apply(noise)
+        residuals[columns] = _residuals(smoother, noise).T
+    pieces = (residuals[:, rows].astype(float) for rows in blocks(n, 2**12))
+    return sum((piece @ piece.T for piece in pieces), np.zeros((count, count)))
+
+
+def _matched_tail(f: float, top: Matrix, bottom: Matrix, top_df: float, bottom_df: float) -> float:
+    """The tail of the F distribution whose moments are those of the ratio of the two forms."""
+    apart = ~np.eye(len(top), dtype=bool)
+    # Off the diagonal, each entry of Z' Q Z has variance tr(Q Q).
+    own = np.mean(top[apart] ** 2)
+    # The probes misjudge tr(Q Q) and tr(Q)**2 alike, so their ratio is better known than either.
+    seen = np.mean(np.outer(top.diagonal(), top.diagonal())[apart])
+    variance = own / (seen if own < top_df**2 and seen > 0 else top_df**2)
+    variance += np.mean(bottom[apart] ** 2) / bottom_df**2 - 1 / bottom_df
+    variance -= 2 * np.mean((top * bottom)[apart]) / (top_df * bottom_df)
+    variance = max(variance, 1 / bottom_df**2)
+    # A chi-square, shifted and scaled, also matches the skewness, which comes from tr(Q Q Q).
+    count, off = len(top), top * apart
+    cube = np.vdot(off @ off, off) / (count * (count - 1) * (count - 2))
+    shape = float(np.clip(cube / own**1.5, 1e-3, 1)) ** -2
+    stretch = math.sqrt((1 / shape + 1 / bottom_df) / (variance + 1 / bottom_df))
+    return float(fdtrc(shape, bottom_df, max(1 + (f - 1) * stretch, 0)))
+
+
+def chance_negative(weights: Vector) -> float:
+    """The chance that a weighted sum of chi-squares, each of one df, is below zero.
+
+    This inverts the moment generating function along the vertical line through its saddle point. The
+    integrand hardly oscillates there, so a tiny probability keeps its relative accuracy.
+    """
+    from scipy.integrate import quad
+    from scipy.optimize import minimize_scalar
+
+    if weights.min() >= 0 or weights.max() <= 0:
+        return float(weights.max() <= 0)
+
+    def log_integrand(s: complex) -> complex:
+        return -np.log(1 - s * weights / weights.min()).sum() / 2 - np.log(s)
+
+    saddle = minimize_scalar(log_integrand, bounds=(0, 1), method="bounded").x
+    peak = log_integrand(saddle).real
+
+    def integrand(u: float) -> float:  # at sinh(u) up the line, which makes the tail short
+        return np.exp(log_integrand(saddle + 1j * math.sinh(u)) - peak).real * math.cosh(u)
+
+    area = quad(integrand, 0, UPPER_LIMIT, points=(0.1, 1, 5), limit=200)[0]
+    return min(1.0, math.exp(peak) * area / math.pi)

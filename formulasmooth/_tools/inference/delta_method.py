@@ -58,12 +58,11 @@ def delta_method(
     [state] = require_fits("delta_method", [fit])
     if not callable(function):
         raise Error(f"function must be a function, such as lambda b: b['x'] / b['z'], not {function!r}.")
-    level, chosen = (
-        proportion("level", level),
-        estimates_of(state, CovarianceChoice(cov, cluster, lags, strata)),
-    )
-    names, labels, estimates = chosen.coefficients.index(), chosen.coefficients.labels(), chosen.values
-    known = np.isfinite(estimates)
+    level = proportion("level", level)
+    chosen = estimates_of(state, CovarianceChoice(cov, cluster, lags, strata))
+    names, labels = chosen.coefficients.index(), chosen.coefficients.labels()
+    known = np.isfinite(chosen.values)
+    estimates = np.where(known, chosen.values, np.nan)
 
     def at(coefficients: Vector) -> pd.Series:
         for index in (names, labels):
@@ -74,10 +73,10 @@ def delta_method(
                 missing = error
         raise Error(f"There is no coefficient {missing}. They are {listing(labels, 12)}.") from missing
 
-    values = at(np.where(known, estimates, np.nan))
+    values = at(estimates)
     errors = np.nan_to_num(column_norms(chosen.root.T))
     steps = np.maximum(STEP_PER_ERROR * errors, STEP_PER_ESTIMATE * np.abs(estimates))
-    gradient = _gradient(at, np.where(known, estimates, np.nan), steps, len(values))
+    gradient = _gradient(at, estimates, steps, len(values))
     if (undefined := ~np.isfinite(values.to_numpy() + gradient.sum(axis=1))).any():
         cause = f" The fit has no estimate of {listing(names[~known])}." if not known.all() else ""
         warn(f"The function has no finite value or slope for {listing(values.index[undefined])}.{cause}")

@@ -15,14 +15,14 @@ from formulasmooth._smoothing import Submodel
 from formulasmooth._state import FitState, TermTest, estimates_of
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.inference import nesting, terms as _terms
-from formulasmooth._tools.inference.curve_test import NO_TEST, curve_test, require_comparable
+from formulasmooth._tools.inference.curve_test import NO_TEST, curve_test
+from formulasmooth._tools.inference.terms import States
 from formulasmooth._tools.refit import on_one_footing
 
 # A curve that is penalised to a line differs from it by a small fraction of a degree of freedom. On so few,
 # the F distribution gives a small p-value to any gain at all.
 LEAST_DF = 0.1
 OWN_THETA = "Each model has its own theta"
-States = Sequence[FitState]
 
 
 def model_tests(fits: Sequence[Any], test: NullDistribution | None) -> pd.DataFrame:
@@ -44,7 +44,7 @@ def model_tests(fits: Sequence[Any], test: NullDistribution | None) -> pd.DataFr
         return curve_test(states)
     if TermTest.APPROXIMATE in kinds:
         nesting.require_one_family(states)
-        require_comparable(states)
+        nesting.require_comparable(states)
         frame, notes = approximate_tests(states, test)
         frame = frame.drop(columns="chisq", errors="ignore")
         return _deviance_table(frame, [state.call for state in states], refits + notes)
@@ -108,40 +108,41 @@ def approximate_tests(states: States, test: NullDistribution | None) -> tuple[pd
     df = np.where(freed == 0, df, np.sign(freed) * np.maximum(np.sign(freed) * df, np.abs(freed)))
     counted = np.where((np.abs(df) < LEAST_DF) | (df * saved < 0), 0, df)
     tests = _terms.tested(counted, saved, _terms.dispersion(largest, chosen)[0], left.min(), chosen)
-    tests["p_value"] = _terms.allowing_for_boundary(states, df, saved, tests["p_value"])
+    tests["p_value"], edges = _terms.allowing_for_boundary(states, df, saved, tests["p_value"])
     notes = [NO_TEST] if np.isnan(tests["p_value"][1:]).any() else []
     if thetas:
         notes.append(f"{reason}, so minus twice its log-likelihood stands for its deviance.")
-    notes += _terms.boundary_notes(states) + _terms.separation_notes(*states)
+    notes += edges + _terms.separation_notes(*states)
     notes += [] if thetas else _terms.dispersion_notes(largest, chosen)
     notes.append("The degrees of freedom allow for smoothing, and the p-values are approximate.")
     return _deviance_frame(largest, (left - constants * bool(joint), deviances, df, saved), tests), notes
 
 
-def likelihood_ratios(states: States) -> pd.DataFrame:
-    """Likelihood-ratio tests of fits that are on one footing, with each one's parameters and criteria."""
+def likelihood_ratios(states: States) -> tuple[pd.DataFrame, list[str]]:
+    """Likelihood-ratio tests of fits on one footing, with each one's parameters and criteria, and notes."""
     statistics = [state.statistics for state in states]
     scores = [Submodel(round(own.parameters), -2 * own.log_likelihood) for own in statistics]
     df, saved = _terms.changes([scores[0], *scores[:-1]], scores)
     p_value = _terms.tested(df, saved, 1, math.inf, "Chisq")["p_value"]
-    p_value = _terms.allowing_for_boundary(states, df, saved, p_value)
+    p_value, notes = _terms.allowing_for_boundary(states, df, saved, p_value)
     df[0] = saved[0] = math.nan
     columns: dict[str, Any] = {"npar": [score.rank for score in scores]}
     for name in "aic", "bic":
         columns[name] = [state.statistics.information(_terms.cost(name, state)) for state in states]
     columns["log_likelihood"] = [own.log_likelihood for own in statistics]
     tests = {"chisq": np.abs(saved), "df": df, "p_value": p_value}
-    return pd.DataFrame(columns | tests, index=range(1, len(states) + 1))
+    return pd.DataFrame(columns | tests, index=range(1, len(states) + 1)), notes
 
 
 def _theta_tests(states: States) -> pd.DataFrame:
     """Deviances at different thetas do not compare, but likelihoods do. R: ``MASS::anova.negbin``."""
-    frame = likelihood_ratios(states)[["log_likelihood", "df", "chisq", "p_value"]]
-    frame.insert(0, "theta", [getattr(state.family, "theta", math.inf) for state in states])
-    frame.insert(1, "df_residual", [int(state.statistics.df_residual) for state in states])
+    frame, notes = likelihood_ratios(states)
+    frame["theta"] = [getattr(state.family, "theta", math.inf) for state in states]
+    frame["df_residual"] = [int(state.statistics.df_residual) for state in states]
+    frame = frame[["theta", "df_residual", "log_likelihood", "df", "chisq", "p_value"]]
     heading = _heading("Likelihood ratio tests of Negative Binomial Models", [s.call.formula for s in states])
     titles = {"df_residual": "Resid. Df", "log_likelihood": "logLik", "chisq": "LR stat."}
-    notes = _terms.separation_notes(*states) + _terms.boundary_notes(states)
+    notes = _terms.separation_notes(*states) + notes
     return anova_table(frame, heading, notes, titles | {"p_value": "Pr(Chi)"})
 
 
@@ -153,14 +154,15 @@ def _mixed_tests(fits: Sequence[Any], test: NullDistribution | None) -> pd.DataF
     nesting.require_nested_groups(given, order)
     refits, notes = on_one_footing([fits[i] for i in order])
     states = [fit._state for fit in refits]
-    notes += _terms.boundary_notes(states) + _terms.separation_notes(*states)
+    frame, edges = likelihood_ratios(states)
+    notes += edges + _terms.separation_notes(*states)
     if len({sum(len(term.column_names) for term in state.design.random) for state in states}) > 1:
         notes.append("A variance of zero is at the edge of its range, so its p-value is conservative.")
     joint = any(state.family.is_joint for state in given)
     heading = ["Likelihood ratio tests", ""]
     heading += [f"Model {i + 1}: {given[i].call if joint else fits[i].formula}" for i in order]
     titles = {"bic": "BIC", "log_likelihood": "logLik", "p_value": "Pr(>Chisq)"}
-    return anova_table(likelihood_ratios(states).set_axis(np.add(order, 1)), heading, notes, titles)
+    return anova_table(frame.set_axis(np.add(order, 1)), heading, notes, titles)
 
 
 def _wald_tests(states: Sequence[RegressionState], test: NullDistribution) -> pd.DataFrame:

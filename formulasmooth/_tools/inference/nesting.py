@@ -1,18 +1,19 @@
-"""Whether one model lies within another, judged by the numbers and not by the formulas' text."""
+"""Whether one model lies within another, judged by its columns or, for curves, by what they depend on."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from formulasmooth._base import Error, Matrix, Vector, fieldwise
 from formulasmooth._families import Family, JointFamily, Poisson
-from formulasmooth._formula import ModelFrame, frozen_frame
+from formulasmooth._formula import ModelFrame, Variable, frozen_frame
 from formulasmooth._numerics import QRFactor, Solution, column_norms, each_block, reduce, solve, unshift
 from formulasmooth._numerics.elimination import cross_products
 from formulasmooth._numerics.qr import merge
+from formulasmooth._smoothing import LeastSquares
 from formulasmooth._state import Feature, InMemory, TermTest, aliased_columns, parts_of, predictor_of
 from formulasmooth._state.projection import aliasing_limits, reduce_rows
 from formulasmooth._state.regression import RegressionState
@@ -143,9 +144,8 @@ def require_one_estimator(states: Sequence[RegressionState]) -> None:
 
 def _estimator(state: RegressionState) -> tuple[Any, ...]:
     """A classifier's terms decide how it is tested, so only its method counts."""
-    if state.predictor.labels:
-        return (state.call.options["method"],)
-    return state.method.test, state.method.name, state.method.estimand
+    own = state.method
+    return (state.call.options["method"],) if state.predictor.labels else (own.test, own.name, own.estimand)
 
 
 def require_one_family(states: Sequence[RegressionState]) -> None:
@@ -246,4 +246,76 @@ def _with_probes(small: RegressionState, inner: ModelFrame, outer: ModelFrame) -
 
 def _spanned(small: RegressionState, large: RegressionState, factor: QRFactor) -> bool:
     """Whether the large model's columns span both probes."""
-    return _spans(solve(factor, aliasing_limits(large.design)), factor, _terms.solution_of(small).condition)
+    condition = cast(LeastSquares, small.workings.basis).solution.condition
+    return _spans(solve(factor, aliasing_limits(large.design)), factor, condition)
+
+
+def require_comparable(states: Sequence[RegressionState]) -> None:
+    """Refuse unless the fits have one offset, and terms that can be nested."""
+    first = states[0].design.parts
+    for state in states:
+        own = state.design.parts
+        of_parts = any(own[name].offsets != first[name].offsets for name in own.keys() & first.keys())
+        if offset_gap(state.frame, states[0].frame).any() or of_parts:
+            raise Error(
+                f"{states[0].call} and {state.call} have different offsets, so neither holds the other. "
+                "Give them the same offset, or rank them with fs.compare."
+            )
+    require_nestable(states)
+
+
+class Piece(NamedTuple):
+    """One additive part of a model."""
+
+    name: str
+    columns: frozenset[str]  # the columns of the data that it is a function of
+    is_smooth: bool  # whether the data choose its shape
+    curved: frozenset[str]  # the columns in which it need not be a straight line
+    part: str = ""  # the linear predictor that has it
+
+    def is_within(self, model: Sequence["Piece"]) -> bool:
+        """Whether a piece of another model can stand for it."""
+        alike = (other for other in model if other.part == self.part)
+        return any(self.columns <= other.columns and self.curved <= other.curved for other in alike)
+
+
+def require_nestable(states: Sequence[RegressionState]) -> None:
+    """Refuse unless each model can be nested with the next one, and within the most flexible.
+
+    That is judged by what each term is a function of.
+    """
+    sizes = [(_terms.freedom(state), state.edf) for state in states]
+    largest = max(range(len(states)), key=sizes.__getitem__)
+    for pair in [*pairwise(range(len(states))), *((i, largest) for i in range(len(states)))]:
+        small, large = sorted(pair, key=sizes.__getitem__)
+        inner, outer = _pieces(states[small]), _pieces(states[large])
+        lacking = [piece for piece in inner if not piece.is_within(outer)]
+        # Penalties can leave the model with more terms the fewer degrees of freedom.
+        shrunk = any(piece.is_smooth for piece in inner) and all(piece.is_within(inner) for piece in outer)
+        if lacking and not (shrunk and sizes[small][0] == sizes[large][0]):
+            raise Error(
+                f"The models are not nested: model {small + 1} ({states[small].call.formula}) has "
+                f"{lacking[0].name}, which no term of model {large + 1} ({states[large].call.formula}) can "
+                "represent, so no test applies. Add it to that model, or rank them with fs.compare."
+            )
+
+
+def _columns(variables: Sequence[Variable]) -> frozenset[str]:
+    return frozenset(column for variable in variables for column in variable.sources)
+
+
+def _pieces(state: RegressionState) -> list[Piece]:
+    variables = {variable.name: variable for variable in state.design.variables}
+
+    def piece(name: str, names: Iterable[str | None], is_smooth: bool, part: str = "") -> Piece:
+        own = [variables[name] for name in names if name]
+        curved = [each for each in own if is_smooth or each.levels or each.sources != (each.name.strip("`"),)]
+        return Piece(name, _columns(own), is_smooth, _columns(curved), part)
+
+    if state.method.local:
+        return [piece(f"a curve in {', '.join(variables)}", variables, True)] if variables else []
+    out = []
+    for part in parts_of(state):
+        out += [piece(part.prefix + t.name, t.variables, False, part.name) for t in part.design.terms]
+        out += [piece(s.name, [*s.variables, s.by], True, part.name) for s in part.design.smooths]
+    return out

@@ -6,120 +6,36 @@ numeric variables times the contrasts of some of its factors: ``x`` and ``x:g`` 
 matrix with every piece serves every model, and the data are reduced once.
 """
 
-import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from formulasmooth._base import Error, Positions, listing, warn
-from formulasmooth._formula import Design, ModelFrame, part_argument, update_formula
-from formulasmooth._formula.update import PART_ARGUMENTS, as_change, update_part
-from formulasmooth._results.fit import Fit
-from formulasmooth._state import Call, FitState, TermTest
+from formulasmooth._base import Error, Positions, cached, listing, warn
+from formulasmooth._formula import Design, ModelFrame
+from formulasmooth._smoothing import Submodel, Submodels
+from formulasmooth._state import FitState
 from formulasmooth._tools.checks import positions
+from formulasmooth._tools.inference import effects
+from formulasmooth._tools.inference.effects import Effect, Variables, formula_with, tidied
 from formulasmooth._tools.inference.terms import columns_of, outermost
-from formulasmooth._tools.refit import weights_on_rows
-
-Variables = frozenset[str]
-
-
-def of_part(part: str, name: str) -> str:
-    return f"{part}~{name}" if part else name
-
-
-class Effect(NamedTuple):
-    """A term, apart from any model."""
-
-    names: tuple[str, ...]
-    variables: Variables
-    smooth: str = ""  # the call of a smooth, as it was typed
-    part: str = ""  # the linear predictor that has it. Its variables are then written as in "zero~x"
-
-    @classmethod
-    def of(cls, names: Iterable[str], part: str = "") -> "Effect":
-        ordered = tuple(names)
-        return cls(ordered, frozenset(of_part(part, name) for name in ordered), part=part)
-
-    @property
-    def name(self) -> str:
-        return of_part(self.part, ":".join(self.names))
-
-    @property
-    def text(self) -> str:
-        """The term for a formula. Each variable is bracketed, as it may be an expression like ``x > 0``."""
-        return self.smooth or ":".join(f"({name})" for name in self.names)
-
-
-def effects_of(design: Design, spelt: Mapping[str, str] | None = None) -> list[Effect]:
-    """The ordinary terms and then the smooths of each part, with each variable as it is ``spelt``.
-
-    The margins of ``ti(x, z)`` are ``s(x)`` and ``s(z)``. A factor is a margin of the curves of its levels,
-    since those are centred.
-    """
-    spelt = spelt or {part.name: part.name for part in design.parsed.variables}
-    designs = {"": design, **design.parts}
-    return [effect for part, own in designs.items() for effect in _effects(own, part, spelt)]
-
-
-def _effects(design: Design, part: str, spelt: Mapping[str, str]) -> list[Effect]:
-    out = [Effect.of((spelt[name] for name in term), part) for term in design.parsed.terms]
-    for call, smooth in zip(design.parsed.smooths, design.smooths, strict=True):
-        own, by = [spelt[name] for name in smooth.variables], f":{spelt[smooth.by]}" if smooth.by else ""
-        if smooth.kind == "ti" or len(own) == 1:
-            parts = {f"s({name}){by}" for name in own}
-        else:
-            parts = {f"{smooth.kind}({','.join(own)}){by}"}
-        parts.update(spelt[factor.name] for factor in design.factors if factor.name == smooth.by)
-        name, margins = smooth.name.removeprefix(f"{part}~") + by, (of_part(part, each) for each in parts)
-        out.append(Effect((name,), frozenset(margins), call.whole.name, part))
-    return out
-
-
-def formula_with(design: Design, terms: Iterable[Effect], part: str = "") -> str:
-    """The change to a formula that gives it these terms. Its intercept, offsets and groups stay.
-
-    A term of no variables is an intercept.
-    """
-    texts = [term.text for term in terms if term.part == part]
-    bars = design.parsed.grouped_terms
-    right = [str(int(design.intercept or "" in texts)), *filter(None, texts), *bars, *design.offsets]
-    return f". ~ {' + '.join(right)}"
-
-
-def formulas_with(state: FitState, terms: Sequence[Effect]) -> dict[str, str]:
-    """The arguments of ``update`` that give each part its own among these terms."""
-    out = {"formula": formula_with(state.design, terms)}
-    for name, own in state.design.parts.items():
-        out[part_argument(state.call.options, name)] = update_part(own, formula_with(own, terms, name))
-    return out
-
-
-def by_part(text: str, design: Design) -> dict[str, str]:
-    """The formulas of a scope such as ``"~ . + x; zero ~ . + z"``, by the part that each is for."""
-    names = [name for name in PART_ARGUMENTS if name != design.response]
-    mean, *rest = re.split(rf"(?:^|;)\s*({'|'.join(names)})\s*(?=~)", text)
-    out = {"": as_change(mean)} if mean.strip() or not rest else {}
-    for name, own in zip(rest[::2], rest[1::2], strict=True):
-        if PART_ARGUMENTS[name] not in design.parts:
-            raise Error(f'The fit has no {name} part for {text!r} to change. First fit it with {name}="~ 1".')
-        out[PART_ARGUMENTS[name]] = own
-    return out
+from formulasmooth._tools.refit import refitted, weights_on_rows
 
 
 class Scope:
     """The terms between ``lower`` and ``upper``, on the rows of a fit."""
 
     def __init__(self, state: FitState, scope: Any) -> None:
-        lower, upper = ends_of(scope)
+        lower, upper = effects.ends_of(scope)
         self._spellings: dict[str, str] = {}
         self._factors: set[str] = set()
         self.intercept, self.start = state.design.intercept, self._read(state.frame)
         widest = state.frame if upper is None else _frame(state, upper)
         self.upper, required = self._read(widest), [] if lower is None else self._read(_frame(state, lower))
-        required = [term for term in required if term.part in by_part(str(lower), state.design)]
+        required = [term for term in required if term.part in effects.by_part(str(lower), state.design)]
         if missing := _absent(required, self.start):
             raise Error(f"The lower scope has {missing}, which the model lacks. Start from a model with it.")
         if missing := _absent(self.start, self.upper):
@@ -150,7 +66,7 @@ class Scope:
         design = frame.design
         spelt = {v.name: self._spellings.setdefault(v.node.key, v.name) for v in design.parsed.variables}
         self._factors.update(spelt[factor.name] for factor in design.factors)
-        return effects_of(design, spelt)
+        return effects.effects_of(design, spelt)
 
     def _pieces(self, term: Effect) -> list[Variables]:
         factors = sorted(term.variables & self._factors)
@@ -194,60 +110,10 @@ class Scope:
         return [term for term in absent if not any(other.variables < term.variables for other in absent)]
 
 
-def tidied(terms: Sequence[Effect]) -> list[Effect]:
-    """The terms in R's order: by degree, with each interaction's variables as they first appear."""
-    order = {name: i for i, name in enumerate(dict.fromkeys(name for term in terms for name in term.names))}
-    rewritten = (term._replace(names=tuple(sorted(term.names, key=order.__getitem__))) for term in terms)
-    return sorted(rewritten, key=lambda term: len(term.names))
-
-
 def _absent(terms: Iterable[Effect], among: Iterable[Effect]) -> str:
     """The names of the terms that are not among the others, for a message."""
     present = {term.variables for term in among}
     return listing([term.name for term in terms if term.variables not in present])
-
-
-def ends_of(scope: Any) -> tuple[str | None, ...]:
-    """The lower and upper formulas of a scope."""
-    if isinstance(scope, Mapping) and scope.keys() <= {"lower", "upper"}:
-        ends = scope.get("lower"), scope.get("upper")
-    else:
-        ends = tuple(scope) if isinstance(scope, list | tuple) else (None, scope)
-    ends = tuple(map(as_formula, ends))
-    if len(ends) != 2 or not all(isinstance(end, str | None) for end in ends):
-        raise Error(
-            'scope must be the largest model, such as "~ . + z", or (lower, upper) as formulas or fits, '
-            f"not {scope!r}."
-        )
-    return ends
-
-
-def as_formula(scope: Any) -> Any:
-    """A fit's formula, or anything else as it is."""
-    return spelt_out(scope._state) if isinstance(scope, Fit) else scope
-
-
-def spelt_out(state: FitState) -> str:
-    """A fit's formulas, with any dot expanded."""
-    parts = (f"; {name} {update_part(own, '~ .')}" for name, own in state.design.parts.items())
-    return update_formula(state.design, ". ~ .") + "".join(parts)
-
-
-def frame_like(state: FitState, call: Call, smooths: bool = False) -> ModelFrame:
-    """The frame of another formula, which may have the kinds of term that this fit takes, or ``smooths``."""
-    smooths, random = smooths or state.method.test is TermTest.APPROXIMATE, bool(state.design.random)
-    parts = {part: text for name, part in PART_ARGUMENTS.items() if (text := call.options.get(name))}
-    absorbed = bool(state.design.absorbed) or not (smooths or random or parts)
-    how = {"response": "timed" if state.design.is_timed else "any", "baseline": state.design.parsed.baseline}
-    return call.frame(smooths=smooths, random=random, absorbed=absorbed, parts=parts, **how)
-
-
-def changed(design: Design, call: Call, scope: str) -> Call:
-    """The call with the formulas of a scope, whose dots stand for this design's terms."""
-    texts, options = by_part(scope, design), dict(call.options)
-    for name, own in design.parts.items():
-        options[part_argument(options, name)] = update_part(own, texts.get(name, "~ ."))
-    return replace(call, formula=update_formula(design, texts.get("", "~ .")), options=options)
 
 
 def _groups(design: Design) -> set[Any]:
@@ -258,7 +124,8 @@ def _groups(design: Design) -> set[Any]:
 def _frame(state: FitState, text: str) -> ModelFrame:
     """The right side of a formula, evaluated on the fit's rows."""
     design = state.design
-    frame = frame_like(state, replace(changed(design, state.call, text), weights=weights_on_rows(state)))
+    call = replace(effects.changed(design, state.call, text), weights=weights_on_rows(state))
+    frame = effects.frame_like(state, call)
     if not _groups(frame.design) <= _groups(design):
         raise Error(
             f"The scope {text!r} has random terms, absorbed factors or strata that the model lacks, and only "
@@ -273,3 +140,50 @@ def _frame(state: FitState, text: str) -> ModelFrame:
             "Drop those rows and fit again, or leave the incomplete variables out of the scope."
         )
     return frame
+
+
+class Refits(Scope, Submodels):
+    """A scope that fits each model from its formula, for models that are more than a choice of columns.
+
+    Each term stands for one column, numbered from 1. A model's rank is the number of parameters that AIC
+    charges for, and its deviance is minus twice its log-likelihood. Without a likelihood it is the deviance
+    over the largest model's dispersion, as in QAIC.
+    """
+
+    def __init__(self, fit: Any, scope: Any) -> None:
+        self.fit, self._scores = fit, dict[bytes, Submodel]()
+        super().__init__(fit._state, scope)
+
+    def _prepare(self, state: FitState, widest: ModelFrame | None) -> None:
+        own = {term.variables: term for term in self.start}  # a scope may give a smooth other options
+        self.upper = [own.get(term.variables, term) if term.smooth else term for term in self.upper]
+        self._columns = {term.variables: np.array([j]) for j, term in enumerate(self.upper, 1)}
+        self.models, self._footing = self, state.method.footing(state, [state], False)
+
+    def coded(self, terms: Sequence[Effect], added: Sequence[Effect] = ()) -> dict[Variables, Positions]:
+        return self._columns
+
+    def droppable(self, terms: Sequence[Effect]) -> list[Effect]:
+        """A part with no intercept keeps its last term, as it must have something to estimate."""
+        counts = Counter(term.part for term in terms)
+        bare = {name for name, own in {"": self.design, **self.design.parts}.items() if not own.has_constant}
+        return [term for term in super().droppable(terms) if term.part not in bare or counts[term.part] > 1]
+
+    def state_with(self, terms: Sequence[Effect]) -> FitState:
+        """The fit of these terms to the same rows, on a footing that all such fits share."""
+        state, same = self.fit._state, {t.variables for t in terms} == {t.variables for t in self.start}
+        if same and not self._footing.note:
+            return state
+        return refitted(self.fit, **effects.formulas_with(state, terms), **self._footing.options)._state
+
+    @cached
+    def _common_dispersion(self) -> float:
+        return self.state_with(self.upper).statistics.dispersion or np.nan
+
+    def score(self, columns: Positions) -> Submodel:
+        if (key := columns.tobytes()) not in self._scores:
+            own = self.state_with([self.upper[j - 1] for j in columns if j]).statistics
+            likelihood = own.family.has_likelihood
+            misfit = -2 * own.log_likelihood if likelihood else own.deviance / self._common_dispersion
+            self._scores[key] = Submodel(own.parameters, misfit)
+        return self._scores[key]

@@ -20,11 +20,10 @@ from formulasmooth._smoothing import Submodels, ratio
 from formulasmooth._state import FitState, TermTest, estimates_of, parts_of
 from formulasmooth._tools.inference import terms as _terms
 from formulasmooth._tools.inference.curve_test import NO_TEST
+from formulasmooth._tools.inference.effects import Effect, as_formula, by_part, effects_of
 from formulasmooth._tools.inference.model_tests import approximate_tests, likelihood_ratios
-from formulasmooth._tools.inference.refits import Refits
-from formulasmooth._tools.inference.scope import Effect, Scope, as_formula, by_part, effects_of
-from formulasmooth._tools.inference.term_hypotheses import TermHypotheses
-from formulasmooth._tools.inference.wald_tests import TITLES, wald_table, wald_test
+from formulasmooth._tools.inference.scope import Refits, Scope
+from formulasmooth._tools.inference.wald_tests import TITLES, TermHypotheses, wald_table, wald_test
 from formulasmooth._tools.refit import refitted
 
 NO_SMOOTHED_TEST = (
@@ -192,7 +191,7 @@ class SingleTerms:
         )
         for other in chain([own], map(scope.state_with, others)):
             pair = [own, other] if self.adding else [other, own]
-            frame, remarks = approximate_tests(pair, test) if smoothed else (likelihood_ratios(pair), [])
+            frame, remarks = approximate_tests(pair, test) if smoothed else likelihood_ratios(pair)
             notes += [remark for remark in remarks if remark != NO_TEST]
             sizes = frame.iat[1, 3], frame.iat[int(self.adding), 1]
             tests = frame.loc[2, [statistic, "p_value"]]

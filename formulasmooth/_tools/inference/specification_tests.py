@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtrc, fdtrc
+from scipy.linalg import null_space, svdvals
+from scipy.special import chdtrc, fdtrc, ndtr
 
 from formulasmooth._base import Error, Matrix, Vector, require_memory
 from formulasmooth._numerics import each_block, reduce, solve
@@ -12,7 +13,7 @@ from formulasmooth._report.anova_table import anova_table
 from formulasmooth._results.regression import Regression
 from formulasmooth._state import Feature
 from formulasmooth._state.regression import RegressionState
-from formulasmooth._tools.inference.durbin_watson import lower_tail
+from formulasmooth._tools.inference.curve_test import chance_negative
 from formulasmooth._tools.inference.terms import require_least_squares
 
 DISTINCT = 1e8  # the aliasing limit for columns that are computed from a fit, and carry its error
@@ -21,6 +22,7 @@ CONSTANT_FIT = 1e-13  # and so do fitted values that vary by less than this shar
 COPIES = 6  # about how many arrays of the model matrix's size the tests hold at once
 Row = tuple[float, float, float, float]
 UNDEFINED = (math.nan, 0, math.nan, math.nan)
+EXACT_BELOW = 100  # rows, for the Durbin-Watson test; lmtest's rule
 
 
 def specification_tests(fit: Regression) -> pd.DataFrame:
@@ -63,9 +65,10 @@ def specification_tests(fit: Regression) -> pd.DataFrame:
     parts = each_block(lambda rows: smoother.rotated(smoother.points[rows]), smoother.points.shape)
     basis = np.vstack(list(parts))
     dw, (jb, jb_p_value, _, _) = durbin_watson(errors), jarque_bera(errors)
+    dw_p_value = _lower_tail(dw, basis * np.sqrt(smoother.weights)[:, None])
     rows = {
         "Breusch-Pagan": _breusch_pagan(errors, basis),
-        "Durbin-Watson": (dw, math.nan, math.nan, lower_tail(dw, basis * np.sqrt(smoother.weights)[:, None])),
+        "Durbin-Watson": (dw, math.nan, math.nan, dw_p_value),
         "RESET": _reset(state, basis),
         "Jarque-Bera": (jb, 2, math.nan, jb_p_value),
     }
@@ -105,3 +108,24 @@ def _reset(state: RegressionState, basis: Matrix) -> Row:
     with np.errstate(divide="ignore"):  # the powers may fit perfectly
         f = np.square(solution.effects[rank:]).mean() / (solution.rss[0] / df_residual)
     return f, df, df_residual, fdtrc(df, df_residual, f)
+
+
+def _lower_tail(statistic: float, basis: Matrix) -> float:
+    """The chance of so small a Durbin-Watson statistic, ``|D e|**2 / |e|**2``. R: ``lmtest::dwtest``.
+
+    D takes differences, and e is normal noise less its projection on ``basis``, which is orthonormal.
+    """
+    n, rank = basis.shape
+    if n < EXACT_BELOW:
+        residual_space = null_space(basis.T) if rank else np.eye(n)
+        differences = np.diff(residual_space, axis=0, append=residual_space[-1:])
+        return chance_negative(svdvals(differences) ** 2 - statistic)
+    # With A = D'D and M the residual projection, the moments need only the traces of MA and its square.
+    differences = np.diff(basis, axis=0)
+    cross = differences.T @ differences
+    a_basis_square = 2 * (cross.trace() - np.einsum("ij,ij", differences[:-1], differences[1:]))
+    first = 2 * (n - 1) - cross.trace()
+    second = 2 * (3 * n - 4) - 2 * a_basis_square + np.square(cross).sum()
+    df = n - rank
+    variance = 2 * (second - first**2 / df) / (df * (df + 2))
+    return float(ndtr((statistic - first / df) / math.sqrt(variance)))

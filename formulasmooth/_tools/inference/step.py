@@ -17,8 +17,8 @@ from formulasmooth._smoothing import Submodel, Submodels
 from formulasmooth._state import Feature, FitState, Selection, TermTest
 from formulasmooth._state.fit import START
 from formulasmooth._tools.inference import terms as _terms
-from formulasmooth._tools.inference.refits import Refits
-from formulasmooth._tools.inference.scope import Effect, Scope, ends_of, formulas_with, spelt_out, tidied
+from formulasmooth._tools.inference.effects import Effect, ends_of, formulas_with, spelt_out, tidied
+from formulasmooth._tools.inference.scope import Refits, Scope
 from formulasmooth._tools.refit import weights_on_rows
 
 F = TypeVar("F", bound=Fit)
@@ -132,7 +132,10 @@ def with_terms(fit: Fit, terms: Sequence[Effect] | None, searched: Design) -> Fi
 def _search(scope: Scope, direction: str, cost: float, tie: float) -> Iterator[Stage]:
     models, terms, change, before = scope.models, scope.start, "", math.inf
     for _ in range(MOST_STEPS):
-        coded = scope.coded(terms)
+        adds = [] if direction == "backward" else scope.addable(terms)
+        # As in R, the candidates are coded as in one model of them all. The model's own terms keep their
+        # columns, or a candidate x would take a slope from g:x for all others.
+        coded = scope.coded(terms, adds)
         columns = scope.columns(terms, coded)
         misfit = models.misfits(columns, [])[0]  # this comes first, as it estimates the model's theta
         own = models.score(columns)
@@ -142,12 +145,12 @@ def _search(scope: Scope, direction: str, cost: float, tie: float) -> Iterator[S
             return
         before = value
         drops = [] if direction == "forward" else scope.droppable(terms)
-        smaller = models.moves(columns, [coded[term.variables] for term in drops], cost, add=False)
-        moves = _moves(models, columns, drops, smaller, cost)
+        moves = _moves(models, columns, {term: coded[term.variables] for term in drops}, cost, add=False)
         # A term that adds no df cannot be judged, so the last such goes first.
         best = next((move for move in reversed(moves) if move.df == 0), None)
         if best is None:
-            moves += [] if direction == "backward" else _additions(scope, terms, cost)
+            if new := {term: coded[term.variables] for term in adds if len(coded[term.variables])}:
+                moves += [move for move in _moves(models, columns, new, cost, add=True) if move.df]
             lowest = min((move.criterion for move in moves), default=value)
             if not lowest < value - tie:
                 return
@@ -159,24 +162,13 @@ def _search(scope: Scope, direction: str, cost: float, tie: float) -> Iterator[S
 
 
 def _moves(
-    models: Submodels, columns: Positions, terms: Sequence[Effect], scores: Sequence[Submodel], cost: float
+    models: Submodels, columns: Positions, groups: dict[Effect, Positions], cost: float, *, add: bool
 ) -> list[Move]:
+    """The moves that add each term's group of columns to a model, or drop it."""
+    scores = models.moves(columns, list(groups.values()), cost, add=add)
     rank, misfits = models.score(columns).rank, models.misfits(columns, scores)[1:]
-    tried = zip(terms, scores, misfits, strict=True)
+    tried = zip(groups, scores, misfits, strict=True)
     return [Move(term, score.rank - rank, misfit + cost * score.rank) for term, score, misfit in tried]
-
-
-def _additions(scope: Scope, terms: Sequence[Effect], cost: float) -> list[Move]:
-    """The terms that can be added and add df. As in R, they are coded as in one model of them all."""
-    adds = scope.addable(terms)
-    if not adds:
-        return []
-    # The model's own terms keep their columns, or a candidate x would take a slope from g:x for all others.
-    coded = scope.coded(terms, adds)
-    adds = [term for term in adds if len(coded[term.variables])]
-    columns = scope.columns(terms, coded)
-    larger = scope.models.moves(columns, [coded[term.variables] for term in adds], cost, add=True)
-    return [move for move in _moves(scope.models, columns, adds, larger, cost) if move.df]
 
 
 def _table(path: Sequence[Stage], start: FitState, chosen: str, name: str) -> AnovaTable:

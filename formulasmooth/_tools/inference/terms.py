@@ -13,9 +13,8 @@ from formulasmooth._base import Error, NullDistribution, Positions, Vector, one_
 from formulasmooth._base.errors import is_number
 from formulasmooth._families import Family
 from formulasmooth._formula import Term
-from formulasmooth._numerics import Solution
 from formulasmooth._report import number
-from formulasmooth._smoothing import LeastSquares, Submodel
+from formulasmooth._smoothing import Submodel
 from formulasmooth._state import Feature, FitState, coefficients_of
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.checks import require_fits
@@ -24,6 +23,11 @@ NO_GAIN = 1e-6  # a smaller likelihood-ratio statistic is zero, but for the sear
 # A family, another that has it as a limit, and the parameter that then goes to infinity.
 LIMITS = {("poisson", "negative_binomial"): "theta", ("gaussian", "student_t"): "df"}
 P_TITLES = {"F": "Pr(>F)", "Chisq": "Pr(>Chi)"}
+ROUGH = (
+    "there the terms of the new part have no meaning, so the p-value is only a guide. Put the "
+    'fit with "~ 1" for that part between the two.'
+)
+States = Sequence[FitState]
 T = TypeVar("T", bound=Any)  # a ``Term`` or an ``Effect``, each of which has its variables
 
 
@@ -70,11 +74,6 @@ def freedom(state: FitState) -> int:
 def by_term(columns: dict[str, Any], names: Sequence[str]) -> pd.DataFrame:
     """A table with a row for each term."""
     return pd.DataFrame(columns, index=pd.Index(names, name="term"))
-
-
-def solution_of(state: FitState) -> Solution:
-    """The least squares solution of an unpenalised fit."""
-    return cast(LeastSquares, state.workings.basis).solution
 
 
 def warn_if_perfect(state: FitState) -> None:
@@ -183,31 +182,21 @@ def _loses_terms(a: FitState, b: FitState) -> bool:
     return any(part.terms or part.smooths for part in new)
 
 
-def allowing_for_boundary(states: Sequence[FitState], df: Vector, chisq: Vector, p: Vector) -> Vector:
-    """The p-values of successive models, corrected where one is a limit of the other's family.
+def allowing_for_boundary(states: States, df: Vector, chisq: Vector, p: Vector) -> tuple[Vector, list[str]]:
+    """The p-values of successive models, corrected where one is a limit of the other's family, and notes.
 
     Under the Poisson model the estimate of theta is infinite in half of all samples, so the statistic is an
     equal mixture of chi-squares on ``df - 1`` and ``df`` degrees of freedom (Self and Liang 1987). So it is
     for a t's df, or a chance of extra zeros. With two such parameters that mixture is conservative.
     """
-    at_boundary = [False, *(bool(_edges(*pair)) and not _loses_terms(*pair) for pair in pairwise(states))]
+    at_boundary, notes = [False], []
+    for pair in pairwise(states):
+        edges, is_rough = _edges(*pair), _loses_terms(*pair)
+        at_boundary.append(bool(edges) and not is_rough)
+        notes += [f"{edge}, and {ROUGH if is_rough else 'the p-value allows for that.'}" for edge in edges]
     df, chisq = np.abs(df), np.abs(chisq)
     fewer = np.where(df > 1, chdtrc(np.maximum(df - 1, 0), chisq), chisq <= NO_GAIN)
-    return np.where(at_boundary, (fewer + p) / 2, p)
-
-
-def boundary_notes(states: Sequence[FitState]) -> list[str]:
-    """A note on that correction, if it applies."""
-    notes = []
-    for pair in pairwise(states):
-        outcome = "the p-value allows for that."
-        if _loses_terms(*pair):
-            outcome = (
-                "there the terms of the new part have no meaning, so the p-value is only a guide. Put the "
-                'fit with "~ 1" for that part between the two.'
-            )
-        notes += [f"{edge}, and {outcome}" for edge in _edges(*pair)]
-    return list(dict.fromkeys(notes))
+    return np.where(at_boundary, (fewer + p) / 2, p), list(dict.fromkeys(notes))
 
 
 def tested(

@@ -1,15 +1,19 @@
-"""Differences between marginal means."""
+"""Differences between marginal means, with p-values and limits that allow for making several."""
 
+import math
 from collections.abc import Mapping, Sequence
 from itertools import product
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+from scipy.special import stdtr, stdtrit
 
 from formulasmooth._base import CovarianceName, Matrix, Positions, Vector, blocks, progress, require_memory
 from formulasmooth._base.errors import Error, is_number, listing, one_of, proportion
 from formulasmooth._formula import label
+from formulasmooth._numerics.multivariate_t import largest_t
+from formulasmooth._numerics.studentised import largest_pair
 from formulasmooth._report import EstimateTable, counted
 from formulasmooth._results.fit import Fit
 from formulasmooth._state import CovarianceChoice, LinearForm, has_errors, linear_form
@@ -17,11 +21,19 @@ from formulasmooth._state.marginal.grid import Grid, warn_if_unknown, within
 from formulasmooth._state.marginal.scale import mean_scale, read_part
 from formulasmooth._state.marginal.settings import MOST_LISTED
 from formulasmooth._state.marginal.sums import Estimated
-from formulasmooth._tools.marginal.adjust import NAMES, NO_LIMITS_OF_THEIR_OWN, adjusted, family_size
 from formulasmooth._tools.marginal.means import cautions, grid_of, method_lines
 
 NUMBERS_PER_CONTRAST = 60  # the memory of one row of the table, with its label, counted in floats
 SQUARE_COPIES = 6  # of the correlation matrix, that the multivariate t holds at once
+NAMES = {
+    "tukey": "Tukey",
+    "mvt": "multivariate t",
+    "sidak": "Sidak",
+    "holm": "Holm for p-values and Bonferroni for limits",
+    "bonferroni": "Bonferroni",
+    "fdr": "Benjamini and Hochberg for p-values and Bonferroni for limits",
+}
+NO_LIMITS_OF_THEIR_OWN = ("holm", "fdr")
 
 
 def contrasts(
@@ -115,7 +127,7 @@ def contrasts(
     for own_statistic, own_df, own_rows in zip(*by_family, strict=True):
         known = np.flatnonzero(~np.isnan(own_df))
         covariance = form.covariance(matrix[known] @ own_rows) if rule == "mvt" and len(known) > 1 else None
-        families.append(adjusted(own_statistic, own_df, rule, level, covariance))
+        families.append(_adjusted(own_statistic, own_df, rule, level, covariance))
     p, multiple = np.hstack(families)
     lower, upper = estimate - multiple * error, estimate + multiple * error
     if exponentiate:
@@ -126,7 +138,7 @@ def contrasts(
     table = pd.DataFrame(columns | {"lower": lower, "upper": upper}).iloc[order].set_axis(index)
 
     how, notes = "none", [*grid.interactions(), *cautions(state)]
-    sizes = [family_size(family) for family in np.split(df, groups)]
+    sizes = [_family_size(family) for family in np.split(df, groups)]
     if rule != "none" and max(sizes) > 1:
         how = f"{NAMES[rule]}, for {'up to ' if min(sizes) < max(sizes) else ''}{max(sizes):,} comparisons"
         if each := [*grid.by, "class"] if classes > 1 else grid.by:
@@ -211,3 +223,44 @@ def _estimates(form: LinearForm, matrix: Any, rows: Matrix, offsets: Vector) -> 
         values = form.value(combined) + part @ offsets[group]
         parts.append(form.estimates(values, combined, part @ spread[group]))
     return Estimated(*np.hstack(parts))
+
+
+def _family_size(df: Vector) -> int:
+    """The number of comparisons that could be estimated. The others have no degrees of freedom."""
+    return int(np.count_nonzero(~np.isnan(df)))
+
+
+def _adjusted(
+    statistic: Vector, df: Vector, adjust: str, level: float, covariance: Matrix | None
+) -> tuple[Vector, Vector]:
+    """The p-values of one family of t statistics, and the multiples of their errors that give the limits.
+
+    ``"mvt"`` needs the covariance of the estimates that have degrees of freedom.
+    """
+    count = _family_size(df)
+    p = 2 * stdtr(df, -np.abs(statistic))
+    if count <= 1 or adjust == "none":
+        return p, stdtrit(df, 0.5 + level / 2)
+    if adjust in ("tukey", "mvt"):
+        means = (1 + math.sqrt(1 + 8 * count)) / 2  # so many means have this many pairs
+        largest = largest_pair(means) if covariance is None else largest_t(_correlation(covariance))
+        return largest.upper_tail(np.abs(statistic), df), largest.critical_value(level, df)
+    if adjust == "sidak":
+        with np.errstate(divide="ignore"):  # a p-value may be 1
+            return -np.expm1(count * np.log1p(-p)), stdtrit(df, 0.5 + level ** (1 / count) / 2)
+    order = np.argsort(p)[: np.count_nonzero(~np.isnan(p))]
+    rank = np.arange(len(order))
+    if adjust == "holm":
+        p[order] = np.maximum.accumulate((count - rank) * p[order])
+    elif adjust == "fdr":
+        p[order] = np.minimum.accumulate((count / (rank + 1) * p[order])[::-1])[::-1]
+    else:
+        p *= count
+    return np.minimum(p, 1), -stdtrit(df, (1 - level) / (2 * count))
+
+
+def _correlation(covariance: Matrix) -> Matrix:
+    """The correlations among the estimates that vary. In a perfect fit none does, and one test is left."""
+    varies = np.diag(covariance) > 0
+    sd = np.sqrt(np.diag(covariance)[varies])
+    return covariance[np.ix_(varies, varies)] / sd / sd[:, None] if varies.any() else np.ones((1, 1))

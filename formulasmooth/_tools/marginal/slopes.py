@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
-from typing import Any, Literal, NamedTuple, cast
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,10 +16,9 @@ from formulasmooth._state.marginal.grid import COPIES, side_by_side, warn_if_unk
 from formulasmooth._state.marginal.scale import mean_scale, read_part
 from formulasmooth._state.marginal.settings import MOST_LISTED, Settings, crossed
 from formulasmooth._tools.checks import require_response
-from formulasmooth._tools.marginal.averages import Averages, FunctionAverages
+from formulasmooth._tools.marginal.averages import Averages, FunctionAverages, SmootherAverages
 from formulasmooth._tools.marginal.differences import Scenario
 from formulasmooth._tools.marginal.means import cautions, method_lines
-from formulasmooth._tools.marginal.smoother_averages import SmootherAverages
 
 # A local slope's weights on the responses, per sd of the predictor, are rounding error below this total.
 LEAST_WEIGHT = 1e-9
@@ -92,15 +90,13 @@ def slopes(
     remedy = "Give by= and at= fewer values."
     require_memory(COPIES * count * form.gradient_size, f"A table of {count:,} slopes", remedy)
 
-    scale, kind = mean_scale(state, read_part(state, type)), cast(Any, Averages)
-    if scale.function:
-        kind = partial(FunctionAverages, function=scale.function)
-    elif not state.coefficients:
-        kind = SmootherAverages
+    scale = mean_scale(state, read_part(state, type))
+    of_one_predictor = Averages if state.coefficients else SmootherAverages
+    kind = FunctionAverages if scale.function else of_one_predictor
     scenarios, each_case = crossed(settings.at), []
     for case in range(cases):
         scenario = Scenario(settings, {name: values[case] for name, values in scenarios.items()})
-        averages = kind(form, scenario.rows, codes)
+        averages = kind(form, scenario.rows, codes, scale.function)
         each_case.append([effect for name in names for effect in _effects(scenario, averages, name)])
     effects = [effect for same in zip(*each_case, strict=True) for effect in same]
 
@@ -184,8 +180,7 @@ def _means(scenario: Scenario, averages: Averages, name: str, values: Sequence[f
     settings, state = scenario.settings, scenario.settings.state
     place = _plain_columns(settings, name)
     if place and not (averages.form.absorbed or state.predictor.separated or scenario.fixed):
-        codes = settings[name].values.astype(np.intp)
-        examples = example_rows(codes)
+        examples = example_rows(settings[name].values.astype(np.intp))
         codings = state.points(scenario.rows.take(examples))[:][:, place]
         yield from averages.plain_means(place, codings)
         return

@@ -21,8 +21,8 @@ from formulasmooth._state.classifier import ClassifierState
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.simulation import draw_responses
 from formulasmooth._tools.checks import positions
+from formulasmooth._tools.inference.effects import formulas_without
 from formulasmooth._tools.refit import prior_among
-from formulasmooth._tools.validation.fold_formula import formulas_without
 from formulasmooth._tools.validation.held_out import scoring_of
 
 RESPONSE = "drawn.response"  # the column that holds a new response

@@ -14,7 +14,7 @@ from formulasmooth._formula import Design
 from formulasmooth._models.linear.result import LinearFit
 from formulasmooth._report.anova_table import AnovaTable
 from formulasmooth._state import Selection
-from formulasmooth._tools.inference.scope import spelt_out
+from formulasmooth._tools.inference.effects import spelt_out
 from formulasmooth._tools.inference.step import with_terms
 from formulasmooth._tools.inference.terms import require_least_squares, warn_if_perfect
 from formulasmooth._tools.subsets.search import Candidates, Model, backward, exhaustive, forward

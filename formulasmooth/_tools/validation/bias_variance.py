@@ -17,8 +17,9 @@ from formulasmooth._tools.refit import refitted
 
 
 class _Truth(NamedTuple):
-    """For each row, the true mean less any offset, and the variance of an observation of weight 1."""
+    """Some rows, with each one's true mean less any offset, and its variance at weight 1."""
 
+    rows: DesignRows
     mean: Vector
     variance: Vector
 
@@ -63,17 +64,15 @@ def bias_variance(
         )
     if not (callable(sigma) or (is_number(sigma) and sigma >= 0)):
         raise Error(f"sigma must be a number of at least 0, or a function of a frame, not {sigma!r}.")
-    fitted, rows = state.source.collect().frame.rows, None
-    own = there = _truth_at(fitted, state.call.table, truth, sigma)
+    own = there = _truth_at(state.frame.rows, state.call.table, truth, sigma)
     if at is not None:
         at = Table.of(at)
-        rows = state.design.evaluate(at)
-        there = _truth_at(rows, at, truth, sigma)
+        there = _truth_at(state.design.evaluate(at), at, truth, sigma)
     if sweep:
-        return _swept(fit, own, there, rows, sweep)
-    bias, variance = _moments(state, own, there, rows)
-    values = np.column_stack([bias, variance, bias**2 + variance])
-    values, index = (values, fitted.index) if rows is None else (in_place(rows, values), rows.input_index)
+        return _swept(fit, own, there, sweep)
+    bias, variance = _moments(state, own, there)
+    values, rows = np.column_stack([bias, variance, bias**2 + variance]), there.rows
+    values, index = (values, rows.index) if at is None else (in_place(rows, values), rows.input_index)
     return pd.DataFrame(values, index=index.copy(), columns=["bias", "variance", "mse"])
 
 
@@ -104,24 +103,20 @@ def _truth_at(rows: DesignRows, table: Table, truth: Any, sigma: Any) -> _Truth:
     sd = evaluated("sigma", sigma)
     if (sd < 0).any():
         raise Error(f"sigma must be at least 0, and is negative in rows {listing(rows.index[sd < 0])}.")
-    return _Truth(evaluated("truth", truth) - rows.offset_or_zeros(), sd**2)
+    return _Truth(rows, evaluated("truth", truth) - rows.offset_or_zeros(), sd**2)
 
 
-def _moments(
-    state: RegressionState, own: _Truth, there: _Truth, rows: DesignRows | None
-) -> tuple[Vector, Vector]:
+def _moments(state: RegressionState, own: _Truth, there: _Truth) -> tuple[Vector, Vector]:
     """The bias and the variance at new rows, or at the fit's own."""
-    points = None if rows is None else state.smoother_points(rows)
+    points = None if there is own else state.smoother_points(there.rows)
     expected, variance, _ = state.smoother.sweep(own.mean, points, own.variance * state.smoother.row_variance)
     if (missing := np.isnan(expected)).any():
-        labels = (state.frame.rows if rows is None else rows).index[missing]
-        warn(f"{state.call} has no data near rows {listing(labels)}, so their bias and variance are NaN.")
+        labels = listing(there.rows.index[missing])
+        warn(f"{state.call} has no data near rows {labels}, so their bias and variance are NaN.")
     return expected - there.mean, variance
 
 
-def _swept(
-    fit: Any, own: _Truth, there: _Truth, rows: DesignRows | None, sweep: dict[str, Any]
-) -> pd.DataFrame:
+def _swept(fit: Any, own: _Truth, there: _Truth, sweep: dict[str, Any]) -> pd.DataFrame:
     (name, given), *others = sweep.items()
     values = list(given) if np.iterable(given) and not isinstance(given, str) else []
     if others or not values:
@@ -130,18 +125,18 @@ def _swept(
         )
     if name in ("formula", "data", "weights", "env"):
         raise Error(f"A sweep keeps the rows and the design, so {name}= cannot vary. Sweep a tuning value.")
-    if rows is not None and not len(rows):
+    if not len(there.rows):
         raise Error("at= has no complete row, so a sweep has nothing to average over.")
     weights, table = fit._state.frame.weights, []
     row_variance = own.variance / weights
     for value in progress(values, len(values), f"Sweeping {name}"):
         refit = _linear_state(refitted(fit, **{name: value}))
-        bias, variance = _moments(refit, own, own, None)
+        bias, variance = _moments(refit, own, own)
         train = np.average(bias**2 + variance + row_variance * (1 - 2 * refit.rows.hat), weights=weights)
-        if rows is None:
+        if there is own:
             parts = np.average([bias**2, variance, row_variance], axis=1, weights=weights)
         else:
-            bias, variance = _moments(refit, own, there, rows)
+            bias, variance = _moments(refit, own, there)
             parts = np.mean([bias**2, variance, there.variance], axis=1)
         table.append((refit.edf, parts[0], parts[1], train, parts.sum()))
     labels = [tuple(value) if np.ndim(value) else value for value in values]

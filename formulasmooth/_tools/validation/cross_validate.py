@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal, cast, overload
+from typing import Any, cast, overload
 
 import numpy as np
 import pandas as pd
@@ -16,25 +16,18 @@ from formulasmooth._smoothing.classes import listed_out
 from formulasmooth._state import FitState, Selection
 from formulasmooth._state.fit import START
 from formulasmooth._tools.checks import positions, require_response
-from formulasmooth._tools.inference.scope import changed, frame_like
+from formulasmooth._tools.inference.effects import changed, formulas_without, frame_like, scope_without
 from formulasmooth._tools.refit import prior_among, refitted
-from formulasmooth._tools.validation.fold_formula import formulas_without, scope_without
 from formulasmooth._tools.validation.held_out import ResidualScoring, scoring_of
 
 
 @overload
 def cross_validate(
-    fit: Any,
-    folds: int = 10,
-    seed: int = 0,
-    *,
-    groups: Any = None,
-    score: str | None = None,
-    predictions: Literal[False] = False,
+    fit: Any, folds: int = 10, seed: int = 0, *, groups: Any = None, score: str | None = None
 ) -> pd.Series: ...
 @overload
 def cross_validate(
-    fit: Any, folds: int = 10, seed: int = 0, *, groups: Any = None, predictions: Literal[True]
+    fit: Any, folds: int = 10, seed: int = 0, *, groups: Any = None, score: Any = None, predictions: bool
 ) -> Any: ...
 def cross_validate(
     fit: Any,

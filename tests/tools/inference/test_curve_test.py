@@ -6,7 +6,7 @@ import pytest
 from support import reference
 
 import formulasmooth as fs
-from formulasmooth._tools.inference import curve_statistic as curve_test
+from formulasmooth._tools.inference import curve_test
 
 CARS = fs.datasets.load("cars")
 AIR = fs.datasets.load("airquality").dropna()

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import formulasmooth as fs
-from formulasmooth._tools.inference.hypothesis_text import equations
+from formulasmooth._tools.inference.linear_hypothesis import equations
 
 NAMES = ["(Intercept)", "x", "x2", "I(x - 1)", "ga", "gb", "ga-gb", "h= 1", "x:gb", "e1", "hNew York"]
 

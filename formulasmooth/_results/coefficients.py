@@ -81,12 +81,8 @@ def confint(
     strata: Any = None,
 ) -> pd.DataFrame:
     """Wald limits for the estimates of ``tidy``, with its arguments: ``lower``, ``upper``. R: ``confint``."""
-    return printed(
-        as_ratios(
-            estimates_of(self._state, CovarianceChoice(cov, cluster, lags, strata)).limits(level),
-            exponentiate,
-        )
-    )
+    chosen = estimates_of(self._state, CovarianceChoice(cov, cluster, lags, strata))
+    return printed(as_ratios(chosen.limits(level), exponentiate))
 
 
 def vcov(

@@ -243,12 +243,9 @@ class Regression(Fit):
         0  21.74  3.12  15.46  28.03
         """
         how: dict[str, Any] = {"interval": interval, "level": level, "robust": robust, "weights": weights}
-        how |= {
-            "choice": CovarianceChoice(cov, cluster, lags, strata),
-            "random": random,
-            "new_levels": new_levels,
-        }
-        return prediction.predict(self._state, new, type=type, derivative=derivative, **how)
+        how |= {"type": type, "derivative": derivative, "random": random, "new_levels": new_levels}
+        choice = CovarianceChoice(cov, cluster, lags, strata)
+        return prediction.predict(self._state, new, choice=choice, **how)
 
     def simulate(self, draws: int = 1, seed: int = 0) -> pd.DataFrame:
         """New responses from the fitted distribution, with a column for each draw. R: ``simulate``.

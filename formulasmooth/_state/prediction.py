@@ -14,22 +14,9 @@ from formulasmooth._families import Family
 from formulasmooth._formula import DesignRows, Table
 from formulasmooth._smoothing import bands, thinning
 from formulasmooth._smoothing.protocol import BLOCK_NUMBERS
-from formulasmooth._state import linear_predictor as estimates
-from formulasmooth._state.covariance import (
-    OWN_COVARIANCE,
-    CovarianceChoice,
-    Sandwich,
-    robust_sandwich,
-    sandwich,
-)
+from formulasmooth._state import intervals, linear_predictor as estimates
+from formulasmooth._state.covariance import OWN_COVARIANCE, CovarianceChoice, robust_sandwich, sandwich
 from formulasmooth._state.fit import FitState, parts_of
-from formulasmooth._state.intervals import (
-    band_rows,
-    canonical_order,
-    local_variance,
-    new_weights,
-    posterior_multiple,
-)
 from formulasmooth._state.linear_predictor import Variance
 from formulasmooth._state.method import Feature
 from formulasmooth._state.predictor import SlopeRule
@@ -93,8 +80,8 @@ def predict(
             )
         if type != "terms":
             state.require(Feature.PREDICTION_COVARIANCE)
-        root, _, df = cast(Sandwich, sandwich(state, choice))
-        variance = Variance(root)
+    if chosen := sandwich(state, choice):
+        variance, df = Variance(chosen.root), chosen.df
     table = kind(state, type, interval, level, random, new_levels, slope, variance, df).table
     if new is None:
         return state.source.map(table, **{"new weights": weights})
@@ -149,8 +136,9 @@ class Predictions:
             multiple = max(multiple, self.band(None if isinstance(data, InMemory) else rows, variance.robust))
         elif self.interval == "prediction":
             common = state.dispersion, state.df_residual
-            scatter, df = local_variance(state, rows, fit) if variance.robust else common
-            multiple, total = self.quantile(df), spread + scatter / new_weights(state, rows, data, weights)
+            scatter, df = intervals.local_variance(state, rows, fit) if variance.robust else common
+            multiple = self.quantile(df)
+            total = spread + scatter / intervals.new_weights(state, rows, data, weights)
             if self.new_levels or not self.random:
                 total += state.dispersion * self.unseen_variances(rows)
         return with_limits(fit, spread, multiple * np.sqrt(total))
@@ -170,14 +158,14 @@ class Predictions:
         smoother = slope.smoother if slope and slope.smoother else state.smoother
         points = slope.points if slope else state.points
         hat, df = state.rows.hat, state.statistics.dispersion_df
-        order = canonical_order(state.frame.rows, smoother.weights)
-        parts = band_rows(state, order, hat, new)
+        order = intervals.canonical_order(state.frame.rows, smoother.weights)
+        parts = intervals.band_rows(state, order, hat, new)
         at = [points(replace(part, population=not self.random)) for part in parts if len(part)]
         if robust:
             return bands.robust_critical_value(smoother, at, order, self.level, state.smoother, hat)
         if state.design.has_random_effects:  # they vary too, which the sampling variance leaves out
             gradients = np.vstack([each[:] for each in at]) - state.linear.shift
-            return posterior_multiple(gradients, state.linear.root, self.level, df)
+            return intervals.posterior_multiple(gradients, state.linear.root, self.level, df)
         if state.method.local:  # in a gap between the rows, a fit may rest on far fewer than elsewhere
             [smoother], order = thinning.thinned([smoother], order, hat, points(parts[1]))
         return bands.critical_value(smoother, at, order, self.level, df, state.method.bayesian)

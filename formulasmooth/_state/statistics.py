@@ -221,8 +221,7 @@ class Statistics:
     @cached
     def _diagnosis(self) -> tuple[float, Leverage]:
         """The weighted sum of squared leave-one-out residuals, and the rows that stand out, from one pass."""
-        workings = self.workings
-        return self._diagnose(workings.rows) if workings.source.in_memory else self._summary_pass[1]
+        return self._diagnose(self.workings.rows) if self.workings.source.in_memory else self._summary_pass[1]
 
     @cached
     def _summary_pass(self) -> tuple[list[list[float]], Any]:

@@ -1,13 +1,14 @@
 """Frames of results that print whole, with R's digits, and export for a report."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
+from pandas.api.types import is_list_like, is_number, is_scalar
 
 from formulasmooth._formula import label
-from formulasmooth._report import html, latex, markdown, text, through_pandas
+from formulasmooth._report import html, latex, markdown, text
 from formulasmooth._report.blocks import Block, Notes, TableBlock, Text
 from formulasmooth._report.numbers import degrees, number, p_values, together, zapped
 from formulasmooth._report.summary import with_stars
@@ -40,6 +41,10 @@ _STATISTICS = ("F", "F value", "Chisq", "Statistic")
 MOST_PRINTED = 200  # rows of estimates; with more, the lines beneath them would be out of sight
 KEY_DIGITS = 7  # as R prints a number by default
 ZAPPED_DIGITS = 7  # a value this many digits below its column's largest would only widen the column
+# Left to itself, pandas writes a small p-value as 0.000000, and needs the multirow package for a MultiIndex.
+_LATEX_DEFAULTS: dict[str, Any] = {"float_format": "%.7g", "na_rep": "", "multirow": False}
+_DOUBLED_BRACES = str.maketrans({"{": "{{", "}": "}}"})
+_MARKDOWN_FORMATS = ("pipe", "github")  # of tabulate, which also writes other languages
 
 
 class AnovaTable(pd.DataFrame):
@@ -116,15 +121,38 @@ class AnovaTable(pd.DataFrame):
 
     def to_markdown(self, *args: Any, **options: Any) -> Any:
         """Markdown with readable headings and p-values. Given any argument, this is pandas's method."""
-        if args or options or self.empty:
-            return through_pandas.to_markdown(self, *args, **options)
-        return markdown.render(self._blocks())
+        if not (args or options or self.empty):
+            return markdown.render(self._blocks())
+        if options.get("tablefmt", "pipe") not in _MARKDOWN_FORMATS:
+            return pd.DataFrame(self).to_markdown(*args, **options)
+        escape = _on_text(markdown.escape)
+        if is_list_like(options.get("headers")):
+            options["headers"] = list(map(escape, options["headers"]))
+        frame = _escaped(self, escape)
+        if frame.index.nlevels > 1:  # tabulate would show each label as Python writes a tuple
+            frame.index = pd.Index([", ".join(map(str, labels)) for labels in frame.index])
+        return frame.to_markdown(*args, **options)
 
     def to_latex(self, *args: Any, **options: Any) -> Any:
         """LaTeX for the booktabs package. Given any argument but ``caption`` or ``label``, it is pandas's."""
-        if args or options.keys() - {"caption", "label"} or self.empty:
-            return through_pandas.to_latex(self, *args, **options)
-        return latex.render(self._blocks(), **options)
+        if not (args or options.keys() - {"caption", "label"} or self.empty):
+            return latex.render(self._blocks(), **options)
+        options, escape = _LATEX_DEFAULTS | options, _on_text(latex.escape)
+        if options.pop("escape", None) is False:  # all the text is the caller's own LaTeX
+            return pd.DataFrame(self).to_latex(*args, escape=False, **options)
+        latex.check_label(options.get("label"))
+        for name in "columns", "header":
+            if is_list_like(options.get(name)):
+                options[name] = list(map(escape, options[name]))
+        if is_list_like(options.get("header")):  # pandas reads each of these as a format string
+            options["header"] = [str(name).translate(_DOUBLED_BRACES) for name in options["header"]]
+        if isinstance(formatters := options.get("formatters"), Mapping):
+            options["formatters"] = {escape(name): formatter for name, formatter in formatters.items()}
+        if isinstance(caption := options.get("caption"), tuple):  # braces let the short caption hold a ]
+            options["caption"] = tuple(f"{{{escape(text)}}}" for text in caption)
+        else:
+            options["caption"] = escape(caption)
+        return _escaped(self, escape).to_latex(*args, escape=False, **options)
 
 
 class EstimateTable(AnovaTable):
@@ -149,6 +177,23 @@ class EstimateTable(AnovaTable):
 
     def __repr__(self) -> str:
         return super().__repr__() if self.empty else text.render(self._blocks(readable=False))
+
+
+def _on_text(escape: Callable[[str], str]) -> Callable[[Any], Any]:
+    """The escape, for any label or cell. Numbers and gaps are left for pandas to format."""
+    return lambda value: (
+        value if is_number(value) or (is_scalar(value) and pd.isna(value)) else escape(str(value))
+    )
+
+
+def _escaped(table: pd.DataFrame, escape: Callable[[Any], Any]) -> pd.DataFrame:
+    """A plain frame for pandas to export, with its text escaped as it is in our own exports."""
+    frame = pd.DataFrame(table).rename(index=escape, columns=escape)
+    for position, dtype in enumerate(frame.dtypes):
+        if dtype.kind not in "biuf":
+            frame.isetitem(position, frame.iloc[:, position].astype(object).map(escape))
+    index, columns = (list(map(escape, axis.names)) for axis in frame.axes)
+    return frame.rename_axis(index=index, columns=columns)
 
 
 def _key(value: Any) -> str:

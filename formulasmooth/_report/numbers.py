@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterable, Sequence
 
+from scipy.special import chdtrc
+
 DIGITS = 4
 SMALLEST_P = 2.0**-52  # R prints a p-value below the machine epsilon as a bound
 STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
@@ -69,6 +71,12 @@ def p_values(values: Sequence[float], digits: int = DIGITS - 1) -> list[str]:
         shown = max(1, width - 7)
     bound = ("<" if shown == 1 and width <= 6 else "< ") + number(SMALLEST_P, shown)
     return [bound if value < SMALLEST_P else text for value, text in zip(values, out, strict=True)]
+
+
+def chi_square_line(name: str, chisq: float, df: float) -> str:
+    """A chi-square test, as R's survival prints one."""
+    [p] = p_values([chdtrc(df, chisq := max(chisq, 0))], 1)
+    return f"{name}= {number(chisq)} on {degrees(df)} df,   p={p}"
 
 
 def stars(p_value: float) -> str:

@@ -22,23 +22,19 @@ MOST_BARS = 1000  # more would be less than a pixel apart
 LABELS_PER_INCH = 9  # of levels down the axis, in the smallest type that can be read
 
 
-def _term(state: Any, group: str | None) -> RandomTerm:
+def _term(state: Any, group: str | None) -> tuple[RandomTerm, str]:
+    """The term of this grouping factor, by default the first, and a footnote on those that are not drawn."""
     terms = {term.group: term for term in predictor_of(state).basis.terms}
-    return terms[one_of("group", next(iter(terms)) if group is None else group, terms)]
-
-
-def _other_groups(state: Any, shown: str) -> str:
-    """A footnote on the grouping factors that are not drawn."""
-    groups = dict.fromkeys(term.group for term in predictor_of(state).basis.terms)
-    others = [group for group in groups if group != shown]
-    return f"group= also takes {listing(others)}." if others else ""
+    term = terms.pop(one_of("group", next(iter(terms)) if group is None else group, terms))
+    return term, f"group= also takes {listing(list(terms))}." if terms else ""
 
 
 def plot_caterpillar(
     state: Any, ax: Any, *, group: str | None = None, level: float = 0.95, color: Any = None
 ) -> Any:
     """Each level's effects and their limits, in the order of the first. R: ``dotplot(ranef(fit))``."""
-    name, multiple = _term(state, group).group, ndtri(0.5 + proportion("level", level) / 2)
+    term, other_groups = _term(state, group)
+    name, multiple = term.group, ndtri(0.5 + proportion("level", level) / 2)
     modes, sd = predictor_of(state).level_effects(True)[name]
     assert sd is not None
     order = np.argsort(modes.iloc[:, 0].to_numpy(), kind="stable")[evenly_spaced(len(modes), MOST_BARS)]
@@ -58,10 +54,8 @@ def plot_caterpillar(
         each.locator_params(axis="x", nbins=5)
         if few and len(order) > 2 * LABELS_PER_INCH:
             each.yaxis.set_tick_params(labelsize="x-small")
-    note(axes[0], f"Conditional modes, with {100 * level:g}% limits.")
-    if len(order) < len(modes):
-        note(axes[0], f"{len(order):,} evenly spaced levels of {len(modes):,}.")
-    note(axes[0], _other_groups(state, name))
+    sampled = f"{len(order):,} evenly spaced levels of {len(modes):,}." if len(order) < len(modes) else ""
+    note(axes[0], f"Conditional modes, with {100 * level:g}% limits.", sampled, other_groups)
     return drawn_on(axes)
 
 
@@ -79,7 +73,8 @@ def plot_groups(
     color: Any = None,
 ) -> Any:
     """A thin curve through each group's own range, and the population's over them."""
-    term, columns = _term(state, group), Columns(state, at)
+    term, other_groups = _term(state, group)
+    columns = Columns(state, at)
     name, response = _along(columns, term, x), Response(columns)
     band, band_note = band_of(state, interval, level, False)
     codes, across = state.frame.rows.codes(term), columns[name]
@@ -113,7 +108,7 @@ def plot_groups(
     notes += [band_note, columns.held(others), f"Each group keeps its own {listing(kept)}." if kept else ""]
     if len(drawn) < len(members):
         notes.append(f"{len(drawn)} of {len(members):,} groups.")
-    note(ax, *notes, _other_groups(state, term.group))
+    note(ax, *notes, other_groups)
     return ax
 
 

@@ -51,14 +51,16 @@ class TermPanel(NamedTuple):
     part: str
 
 
-def _terms(state: RegressionState, columns: Columns) -> list[Term]:
-    """The terms, each with the data columns that it reads in place of its variables."""
-    if state.coefficients is None:  # a local fit is one term in all the predictors
+def _terms(columns: Columns, part: str = "") -> list[Term]:
+    """Those of one linear predictor, by default the mean's, with data columns in place of their variables."""
+    design, coefficients = columns.state.design, columns.state.coefficients
+    if coefficients is None:  # a local fit is one term in all the predictors
         return [Term("", frozenset(columns.predictors), slice(0))]
-    reads = {part.name: set(part.reads) & set(columns.predictors) for part in state.design.parsed.variables}
+    reads = {each.name: set(each.reads) & set(columns.predictors) for each in design.parsed.variables}
     return [
         term._replace(variables=frozenset(column for name in term.variables for column in reads[name]))
-        for term in state.coefficients.terms(state.design)
+        for term in coefficients.terms(design)
+        if _part(columns.state, term) == part
     ]
 
 
@@ -83,11 +85,8 @@ def _default_panels(columns: Columns, terms: Sequence[Term]) -> list[str]:
     return [name for name in columns.predictors if name in names]
 
 
-def _wanted(
-    columns: Columns, terms: Sequence[Term], chosen: Sequence[str], part: str
-) -> list[str | SurfacePanel]:
+def _wanted(columns: Columns, terms: Sequence[Term], chosen: Sequence[str]) -> list[str | SurfacePanel]:
     """The panels of one linear predictor: its chosen columns, or else all its columns and maps in order."""
-    terms = [term for term in terms if _part(columns.state, term) == part]
     if chosen:
         read = {name for term in terms for name in term.variables}
         return [name for name in chosen if name in read or not columns.state.design.parts]
@@ -149,7 +148,6 @@ def _panel(
     response: Response, terms: Sequence[Term], name: str, part: str, band: Band, residuals: bool
 ) -> TermPanel:
     columns = response.columns
-    terms = [term for term in terms if _part(response.state, term) == part]
     state, partners = response.state, _partners(columns, terms, name)
     free = [other for other in partners if other not in columns.at]
     split = bool(state.coefficients) and not columns[name].indicator  # by each indicator that it multiplies
@@ -221,7 +219,7 @@ def plot_terms(
 ) -> Any:
     """A model with coefficients shows its centred terms, and a local fit a slice through each predictor."""
     columns = Columns(state, at)
-    terms, response = _terms(state, columns), Response(columns)
+    response = Response(columns)
     band, band_note = band_of(state, interval, level, robust)
     if state.coefficients and interval not in (None, "confidence"):
         raise Error(
@@ -230,10 +228,9 @@ def plot_terms(
         )
     one_of("robust", robust, (False, True))
     chosen = columns.chosen(x)
-    parts = "", *state.design.parts
-    wanted = [(part, each) for part in parts for each in _wanted(columns, terms, chosen, part)]
-    maps = [each for _, each in wanted if not isinstance(each, str)]
-    terms = [term for term in terms if not any(term in panel.terms for panel in maps)]
+    terms = {part: _terms(columns, part) for part in ("", *state.design.parts)}
+    wanted = [(part, each) for part, own in terms.items() for each in _wanted(columns, own, chosen)]
+    mapped = [term for _, each in wanted if not isinstance(each, str) for term in each.terms]
     if not wanted:
         raise Error(f'{state.call.formula!r} has no term left to draw. Use plot("fit").')
     names = wanted if x is not None or np.size(ax) >= len(wanted) else wanted[:MOST_PANELS]
@@ -247,7 +244,8 @@ def plot_terms(
     lines: dict[Any, TermPanel] = {}
     for each, (part, name) in zip(axes, names, strict=True):
         if isinstance(name, str):
-            lines[each] = _panel(response, terms, name, part, band, residuals)
+            curved = [term for term in terms[part] if term not in mapped]
+            lines[each] = _panel(response, curved, name, part, band, residuals)
         else:
             basis = np.r_[tuple(term.columns for term in name.terms)]
             draw_surface(each, columns, name, partial(_effect, state, basis, {}), points)
@@ -268,7 +266,7 @@ def plot_terms(
     if lines:
         note(next(iter(lines)), f"{'Points are partial residuals. ' if residuals else ''}{band_note}".strip())
     if len(names) < len(wanted):
-        kind = "panels" if state.design.parts or maps else "predictors"
+        kind = "panels" if state.design.parts or mapped else "predictors"
         note(axes[-1], f"The first {len(names)} of {len(wanted)} {kind}; x= chooses others.")
     return drawn_on(axes)
 
@@ -285,7 +283,7 @@ def plot_class_terms(
 ) -> Any:
     """The centred terms of a classifier's log odds, with a curve for each class that has an equation."""
     columns, predictor = Columns[Any](state, at), cast(LinearClasses, state.predictor)
-    terms, scale = _terms(columns.state, columns), ClassScale(state, "link")
+    terms, scale = _terms(columns), ClassScale(state, "link")
     band, band_note = band_of(columns.state, one_of("interval", interval, (None, "confidence")), level, False)
     if not (names := columns.chosen(x) or _default_panels(columns, terms)[:MOST_PANELS]):
         raise Error(f'{state.call.formula!r} has no term left to draw. Use plot("fit").')

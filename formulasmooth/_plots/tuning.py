@@ -1,17 +1,17 @@
-"""Plots of the search for a tuning value, and of the coefficients along a penalty."""
+"""Plots of a search: for a tuning value, along a penalty, among subsets, or for a power of the response."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 
-from formulasmooth._base import Error, Vector
-from formulasmooth._plots.drawing.canvas import legend, note, single
-from formulasmooth._plots.drawing.criteria import EDF, log_if_wide, mark_choice
+from formulasmooth._base import Error, Vector, listing
+from formulasmooth._plots.drawing.canvas import drawn_on, legend, note, panels, single
 from formulasmooth._plots.drawing.curves import Curve, line
-from formulasmooth._plots.drawing.looks import GUIDE, looks
-from formulasmooth._plots.drawing.scales import LITERAL, Scale, finite_range, name_axes
+from formulasmooth._plots.drawing.looks import COLOURS, DASHES, GREY, GUIDE, looks
+from formulasmooth._plots.drawing.scales import LITERAL, Scale, finite_range, log_ticks, name_axes
 from formulasmooth._report import number
 from formulasmooth._state import CoefficientPath, FitState
 from formulasmooth._state.regression import RegressionState
@@ -20,13 +20,39 @@ MOST_TRACED = 14  # coefficients of a path that get a colour and a name: two rou
 MOST_MARKED = 40  # with more candidates, their markers would hide the line
 FOCUS_RATIO = 3  # a criterion is shown up to this multiple of its minimum
 CRITERIA = {"auto": "automatic", "loocv": "leave-one-out", "gcv": "GCV"}
+EDF = Scale("Effective degrees of freedom")
+QUANTITIES = {
+    "squared_bias": "squared bias",
+    "variance": "variance",
+    "train_error": "training error",
+    "test_error": "test error",
+}
+SUBSET_SCORES = {
+    "rss": "Residual sum of squares",
+    "adj_r_squared": "Adjusted R-squared",
+    "cp": "Mallows's Cp",
+    "bic": "BIC",
+}
+WIDE_RATIO = 25  # over a wider range of edf, a linear axis would squeeze the smooth fits together
 
 
-def _mark_choice(state: FitState, ax: Any) -> None:
+def _log_if_wide(ax: Axes, x: Vector) -> None:
+    low, high = finite_range(x)
+    if low > 0.5 and high > WIDE_RATIO * low:
+        ax.set_xscale("log")
+        log_ticks(ax.xaxis, low, high, ax.bbox.width / ax.figure.dpi)
+
+
+def _mark_choice(ax: Axes, x: float, label: str) -> None:
+    """A vertical line at the complexity that was chosen."""
+    ax.axvline(x, color=GREY, linewidth=1, linestyle=":", label=label, gid="choice")
+
+
+def _mark_tuning(state: FitState, ax: Any) -> None:
     assert state.tuning
     values = np.atleast_1d(state.tuning.value).tolist()
     shown = ", ".join(str(value) if isinstance(value, int) else number(value, 3) for value in values)
-    mark_choice(ax, state.edf, f"{state.tuning.argument} = {shown}, edf {state.edf:.1f}")
+    _mark_choice(ax, state.edf, f"{state.tuning.argument} = {shown}, edf {state.edf:.1f}")
 
 
 def plot_tuning(state: FitState, ax: Any) -> Any:
@@ -47,12 +73,12 @@ def plot_tuning(state: FitState, ax: Any) -> Any:
         marks = {"marker": look.marker, "markersize": 3.5} if len(edf) <= MOST_MARKED or not joined else {}
         curve = Curve(name, edf[order], scores[order])
         line(ax, curve, look if joined else look._replace(dashes=""), **marks)
-    log_if_wide(ax, edf)
+    _log_if_wide(ax, edf)
     name_axes(ax, EDF, Scale(state.tuning.measure))
     low, high = finite_range(np.concatenate(list(series.values())))
     if 0 < FOCUS_RATIO * low < high:  # a criterion is so large near interpolation that its minimum looks flat
         ax.set_ylim(0.9 * low, FOCUS_RATIO * low)
-    _mark_choice(state, ax)
+    _mark_tuning(state, ax)
     legend(ax)
     return ax
 
@@ -79,7 +105,7 @@ def plot_ridge_path(state: RegressionState, ax: Any) -> Any:
         raise Error(f"{state.call.formula!r} has no coefficient that ridge shrinks, so it has no path.")
     ax, penalised = single(ax), path.index > 0
     _coefficient_path(ax, edf[penalised], path[penalised])
-    _mark_choice(state, ax)
+    _mark_tuning(state, ax)
     legend(ax, outside=True)
     return ax
 
@@ -87,7 +113,7 @@ def plot_ridge_path(state: RegressionState, ax: Any) -> Any:
 def _along_penalty(ax: Any, state: RegressionState) -> None:
     """Mark a lasso's penalty. Its edf moves in steps, so the axis is the penalty, falling to the right."""
     penalty = state.statistics["penalty"]
-    mark_choice(ax, penalty, f"penalty = {number(penalty, 3)}, edf {state.edf:.1f}")
+    _mark_choice(ax, penalty, f"penalty = {number(penalty, 3)}, edf {state.edf:.1f}")
     ax.set_xscale("log")
     ax.xaxis.set_inverted(True)
     ax.set_xlabel("Penalty", **LITERAL)
@@ -119,5 +145,72 @@ def plot_validation(
         ax.set_ylim(0, FOCUS_RATIO * error[-1])
     _along_penalty(ax, state)
     note(ax, "The band is one standard error on each side.")
+    legend(ax)
+    return ax
+
+
+def plot_sweeps(sweeps: Sequence[pd.DataFrame], labels: Sequence[str | None], ax: Any) -> Any:
+    """Squared bias and variance on the first Axes, and training and test error on the last."""
+    needed = ["edf", *QUANTITIES]
+    if not all(set(needed) <= set(table.columns) and len(table) for table in sweeps):
+        raise Error(
+            "overlay takes fits, or the tables that fs.bias_variance returns for a sweep, such as "
+            f"fs.bias_variance(fit, truth, sigma, edf=[2, 4, 8]). Those have the columns {listing(needed)}."
+        )
+    axes = panels(ax, 1 if ax is not None and np.size(ax) == 1 else 2)
+    parts = list(zip((axes[0], axes[0], axes[-1], axes[-1]), QUANTITIES, strict=True))
+    for turn, (table, label) in enumerate(zip(sweeps, labels, strict=True)):
+        sweep = {name: table[name].to_numpy(float) for name in needed}
+        if label is None and len(sweeps) > 1:
+            label = f"sweep {turn + 1}"
+        order = np.argsort(sweep["edf"])
+        prefix = f"{label}: " if label else ""
+        for i, (ax, column) in enumerate(parts):
+            # With several sweeps, the colour shows the sweep and the dashes show the quantity.
+            look = looks(len(sweeps))[turn] if len(sweeps) > 1 else looks(len(parts))[i]
+            dashes = DASHES[(3 - i) % (4 if len(axes) == 1 else 2)]
+            curve = Curve(prefix + QUANTITIES[column], sweep["edf"][order], sweep[column][order])
+            line(ax, curve, look._replace(dashes=dashes))
+        best = np.argmin(np.nan_to_num(sweep["test_error"], nan=np.inf))
+        axes[-1].plot(sweep["edf"][best], sweep["test_error"][best], "o", color=look.colour, gid="best")
+        if len(sweeps) == 1:
+            for ax in axes:
+                _mark_choice(ax, sweep["edf"][best], f"least test error, edf {sweep['edf'][best]:.1f}")
+    for ax in axes:
+        _log_if_wide(ax, np.concatenate([table["edf"].to_numpy(float) for table in sweeps]))
+        ax.set_ylim(bottom=0)
+        name_axes(ax, EDF, Scale("Expected squared error"))
+        legend(ax)
+    return drawn_on(axes)
+
+
+def plot_subsets(table: pd.DataFrame, signs: Mapping[str, int], ax: Any) -> Any:
+    """A panel for each criterion. Times its sign, a criterion is least at its best model."""
+    axes = panels(ax, len(SUBSET_SCORES))
+    best = {name: (sign * table[name]).idxmin() for name, sign in signs.items() if table[name].notna().any()}
+    if len(table) > 2 and all(best.values()):  # the model without terms would flatten the others
+        table = table.iloc[1:]
+    for each, (column, name) in zip(axes, SUBSET_SCORES.items(), strict=True):
+        curve = Curve(None, table.index.to_numpy(), table[column].to_numpy())
+        line(each, curve, looks(1)[0], marker="o", markersize=4)
+        if column in best:
+            _mark_choice(each, float(best[column]), f"best: size {best[column]}")
+        name_axes(each, Scale("Number of terms", whole=True), Scale(name))
+        legend(each)
+    return axes
+
+
+def power_profile(
+    ax: Any, curve: pd.Series, response: str, power: float, limits: Any, cut: float, level: float
+) -> Any:
+    """The curve, with the powers whose log-likelihood is above ``cut`` shaded."""
+    ax = single(ax)
+    ax.plot(curve.index, curve.to_numpy(), color=COLOURS[0])
+    ax.axhline(cut, **GUIDE)
+    ax.axvline(power, color=COLOURS[1], linewidth=1, label=f"power {power:.2f}")
+    shown = f"{100 * level:g}% limits, {limits[0]:.2f} to {limits[1]:.2f}"
+    ends = np.clip(limits, curve.index[0], curve.index[-1])
+    ax.axvspan(*ends, color=COLOURS[1], alpha=0.15, linewidth=0, label=shown)
+    name_axes(ax, Scale(f"Power of {response} (0 is the log)"), Scale("Profile log-likelihood"))
     legend(ax)
     return ax

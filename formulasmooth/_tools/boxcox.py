@@ -84,7 +84,7 @@ class BoxCox:
     @public
     def plot(self, *, ax: Any = None) -> Any:
         """Draw the profile, with the best power and its limits. It returns the Axes."""
-        from formulasmooth._plots.drawing.criteria import power_profile  # matplotlib is slow to import
+        from formulasmooth._plots.tuning import power_profile  # matplotlib is slow to import
 
         curve, response = self.profile(), str(self._profile.state.design.response)
         cut = curve.max() - chdtri(1, 1 - self.level) / 2

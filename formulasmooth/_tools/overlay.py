@@ -79,8 +79,8 @@ def overlay(
             "truth= goes with fits, and must be a function from a frame to true means, "
             "such as lambda d: 2 * d['x']."
         )
-    from formulasmooth._plots.drawing.criteria import plot_sweeps  # matplotlib is slow to import
     from formulasmooth._plots.overlay import OverlayOptions, draw
+    from formulasmooth._plots.tuning import plot_sweeps  # matplotlib is slow to import
 
     names = keywords if labels is None else [str(label) for label in labels]
     if sweeps:

@@ -69,12 +69,11 @@ def probability_map(ax: Axes, plane: Plane, height: Matrix, limits: Limits) -> A
 
 
 def _contours(ax: Axes, plane: Plane, height: Matrix, levels: Vector, **colours: Any) -> Any:
-    name_axes(ax, plane.x, plane.y)
+    _fill(ax, plane)
     (u, v), z = plane.places(), np.ma.masked_invalid(height)
     filled = ax.contourf(u, v, z, levels, extend="both", zorder=0.5, **colours)
     filled.set_gid("surface")
     ax.contour(u, v, z, levels[1:-1], colors="white", linewidths=0.4, linestyles="-", alpha=0.6, zorder=0.6)
-    _fill(ax, plane)
     return filled
 
 
@@ -97,6 +96,7 @@ def surface_3d(
 
 
 def _fill(ax: Axes, plane: Plane) -> None:
+    name_axes(ax, plane.x, plane.y)
     u, v = plane.places()
     ax.set(xlim=(u[0], u[-1]), ylim=(v[0], v[-1]))
 
@@ -126,7 +126,6 @@ def boundaries(ax: Axes, plane: Plane, probabilities: Matrix, look: Look, width:
         if lead.count() and lead.min() <= TIE < lead.max():
             contour_lines(ax, plane, lead, [TIE], look, width).set_gid("boundary")
     _fill(ax, plane)
-    name_axes(ax, plane.x, plane.y)
 
 
 def regions(ax: Axes, plane: Plane, probabilities: Matrix, cloud: Cloud, classes: Sequence[str]) -> None:

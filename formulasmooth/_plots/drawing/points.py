@@ -69,20 +69,16 @@ def scatter(ax: Axes, cloud: Cloud, styles: Sequence[Look] = PLAIN, alpha: float
         note(ax, "Area shows weight.")
 
 
-def _cells(x: Vector, y: Vector) -> tuple[Positions, tuple[float, float, float, float]]:
-    """The cell of each point in a square grid, counted along x first, and the grid's extent."""
-    (left, right), (bottom, top) = finite_range(x), finite_range(y)
-    across = np.minimum((x - left) * (CELLS / (right - left)), CELLS - 1).astype(np.intp)
-    up = np.minimum((y - bottom) * (CELLS / (top - bottom)), CELLS - 1).astype(np.intp)
-    return up * CELLS + across, (left, right, bottom, top)
-
-
 def _density(ax: Axes, cloud: Cloud, styles: Sequence[Look], alpha: float) -> None:
     """A two-dimensional histogram. A cell with one row is still visible, so no outlier is lost."""
     x, y, groups, _ = cloud
     if not (known := np.isfinite(x) & np.isfinite(y)).all():
         x, y, groups = x[known], y[known], None if groups is None else groups[known]
-    cell, extent = _cells(*even_steps(ax, x, y))
+    x, y = even_steps(ax, x, y)
+    (left, right), (bottom, top) = finite_range(x), finite_range(y)
+    across = np.minimum((x - left) * (CELLS / (right - left)), CELLS - 1).astype(np.intp)
+    up = np.minimum((y - bottom) * (CELLS / (top - bottom)), CELLS - 1).astype(np.intp)
+    cell = up * CELLS + across
     counts = np.bincount(cell, minlength=CELLS**2)
     colours: Matrix = to_rgba_array([look.colour for look in styles])
     image = np.tile(colours[0], (CELLS**2, 1))
@@ -92,7 +88,7 @@ def _density(ax: Axes, cloud: Cloud, styles: Sequence[Look], alpha: float) -> No
     depth = np.log(np.maximum(counts, 1)) / math.log(max(counts.max(), 2))
     image[:, 3] = np.where(counts > 0, 0.22 + (alpha - 0.1) * depth**2, 0)
     picture = image.clip(0, 1).reshape(CELLS, CELLS, 4)
-    shown = paint(ax, picture, extent, zorder=0.9, gid="rows")
+    shown = paint(ax, picture, (left, right, bottom, top), zorder=0.9, gid="rows")
     shown.sticky_edges.x.clear()
     shown.sticky_edges.y.clear()
     ax.autoscale_view()

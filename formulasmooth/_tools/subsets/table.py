@@ -71,7 +71,7 @@ class Subsets(AnovaTable):
     @public
     def plot(self, *, ax: Any = None) -> Any:
         """Draw each criterion against the size, and mark its best model. Return the four Axes."""
-        from formulasmooth._plots.drawing.criteria import plot_subsets  # matplotlib is slow to import
+        from formulasmooth._plots.tuning import plot_subsets  # matplotlib is slow to import
 
         return plot_subsets(self._scores, CRITERIA, ax)
 

@@ -15,7 +15,7 @@ from formulasmooth._families.censored import DISTRIBUTIONS, CensoredTimes, Survi
 from formulasmooth._formula import ModelFrame
 from formulasmooth._formula.functions.survival import EXACT, INTERVAL, LEFT, ORIGIN, RIGHT, START
 from formulasmooth._models.survival.matched import MatchedSets
-from formulasmooth._models.survival.objective import ConditionalRows, TimeRows
+from formulasmooth._models.survival.model import ConditionalRows, TimeRows
 from formulasmooth._models.survival.partial import PartialLikelihood
 from formulasmooth._models.survival.response import kind_of, refuse_rows, require_follow_up, require_one_cause
 from formulasmooth._models.survival.result import SurvivalFit

@@ -1,6 +1,6 @@
 """Survival curves as steps, and the scaled Schoenfeld residuals."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, cast
 
@@ -16,15 +16,14 @@ from formulasmooth._models.survival.product_limit import ProductLimit
 from formulasmooth._models.survival.proportional import proportional_hazards, scaled_schoenfeld, time_scale
 from formulasmooth._models.survival.response import causes_of, kind_of
 from formulasmooth._models.survival.rows import risks_of
-from formulasmooth._plots.columns import Columns, time_scale as column_scale
+from formulasmooth._plots.columns import Columns, Held, Names, time_scale as column_scale
 from formulasmooth._plots.drawing.canvas import drawn_on, legend, note, panels, single, title
 from formulasmooth._plots.drawing.curves import Curve, coloured, curves, line
 from formulasmooth._plots.drawing.looks import COLOURS, GUIDE, MOST_NAMED, Look
 from formulasmooth._plots.drawing.points import Cloud
 from formulasmooth._plots.drawing.scales import LITERAL, Scale, name_axes, shortened
 from formulasmooth._plots.estimates import QUARTILES
-from formulasmooth._plots.random_effects import plot_caterpillar
-from formulasmooth._plots.terms import MOST_PANELS, plot_terms
+from formulasmooth._plots.terms import MOST_PANELS
 from formulasmooth._report import number, p_values
 from formulasmooth._state import FitState, require_interval
 from formulasmooth._state.regression import RegressionState
@@ -34,13 +33,6 @@ MOST_MARKS = 300  # more censoring marks would only thicken a curve
 MOST_ROWS = 12  # of the table of the numbers at risk; more would take the room of the curves
 ROW_HEIGHT = 12  # in points
 ROW_LETTERS = 16  # of the name of a row
-
-
-def model_plots(state: RegressionState) -> dict[str, Any]:
-    """Those that a survival model has beside the usual ones."""
-    out: dict[str, Any] = {"fit": plot_predicted if state.design.is_timed else plot_terms}
-    out |= {"random_effects": plot_caterpillar} if state.design.random else {}
-    return out | ({"schoenfeld": plot_schoenfeld} if state.family.name == "cox" else {})
 
 
 def _time_axis(state: FitState) -> Scale:
@@ -151,7 +143,7 @@ def plot_predicted(
     ax: Any,
     *,
     x: str | None = None,
-    at: Mapping[str, Any] | None = None,
+    at: Held = None,
     interval: str | None = "confidence",
     level: float = 0.95,
     color: Any = None,
@@ -183,12 +175,7 @@ def plot_predicted(
 
 
 def plot_schoenfeld(
-    state: RegressionState,
-    ax: Any,
-    *,
-    terms: str | Sequence[str] | None = None,
-    level: float = 0.95,
-    points: bool = True,
+    state: RegressionState, ax: Any, *, terms: Names = None, level: float = 0.95, points: bool = True
 ) -> Any:
     """Each coefficient against time, as a loess curve through its scaled residuals. R: ``plot(cox.zph)``."""
     (own, residuals), sets = scaled_schoenfeld(state), risks_of(state).sets

@@ -1,6 +1,6 @@
 """The product-limit estimates of Kaplan and Meier (1958) and of Aalen and Johansen (1978), in each group."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -82,7 +82,7 @@ class ProductLimit(Predictor):
         sets, weights = self.sets, self.sets.weights ** (1 if self.are_counts else 2)
         drifted = [sets.running(own.drifts) for own in pair]
         at_entry = [0.0 if sets.before is None else own[sets.before] for own in drifted]
-        final = [own.jumps - sets.exposure(own.drifts) for own in pair]
+        final = [own.jumps - (drifted[k][sets.last] - at_entry[k]) for k, own in enumerate(pair)]
 
         def remaining(values: Vector | float) -> Vector:
             return sets.totals(weights * values) - sets.by_time(sets.last, weights * values)
@@ -136,12 +136,6 @@ class ProductLimit(Predictor):
         ends[lasts] = time
         areas = sets.running(self.survival * (ends - cut), backwards=True)
         return cut[firsts] + areas[firsts], np.sqrt(self._variance(areas)[lasts])
-
-
-def chances_before(sets: RiskSets) -> Vector:
-    """The unweighted Kaplan-Meier curve of one stratum, just before each time and after the last."""
-    counted = replace(sets, weights=np.ones(len(sets.last)))
-    return np.append(1, np.cumprod(1 - counted.deaths / np.maximum(counted.at_risk, 1)))
 
 
 def logrank(sets: RiskSets, groups: Positions) -> tuple[float, int]:

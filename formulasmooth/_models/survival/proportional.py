@@ -5,6 +5,7 @@ of all the rows. The test is the score test that they do not. A smooth may chang
 effects are held as they were fitted.
 """
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,6 @@ import pandas as pd
 from scipy.special import chdtrc
 
 from formulasmooth._base import Matrix, Vector, serial_blas
-from formulasmooth._models.survival.product_limit import chances_before
 from formulasmooth._models.survival.risk_sets import RiskSets
 from formulasmooth._models.survival.rows import likelihood_of, risks_of
 from formulasmooth._numerics import column_norms
@@ -56,11 +56,13 @@ def time_scale(state: RegressionState) -> Vector:
     """g at each time of the fit's risk sets. As in R, the curve takes no account of weights or strata."""
     sets = risks_of(state).sets
     pooled = sets if len(sets.edges) == 2 else RiskSets.of(state.frame)
-    g = 1 - chances_before(pooled)[pooled.times.searchsorted(sets.times)]
+    counted, places = replace(pooled, weights=np.ones(len(sets.last))), pooled.times.searchsorted(sets.times)
+    survival = np.cumprod(1 - counted.deaths / np.maximum(counted.at_risk, 1))
+    g = 1 - np.append(1, survival)[places]  # just before each time
     if (g[sets.deaths > 0] % 1).any():
         return g
     # With late entry the first event can end the curve, and the ranks of the times then take its place.
-    return (np.cumsum(pooled.deaths) / pooled.deaths.sum())[pooled.times.searchsorted(sets.times)]
+    return (np.cumsum(pooled.deaths) / pooled.deaths.sum())[places]
 
 
 @serial_blas()

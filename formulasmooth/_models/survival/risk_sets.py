@@ -119,12 +119,6 @@ class RiskSets:
             changes -= self.by_time(self.before, weights, x)
         return self.running(changes, backwards=True)
 
-    def exposure(self, values: Matrix) -> Matrix:
-        """For each row, the sum of some values of the times at which it is at risk."""
-        so_far = self.running(values)
-        out = so_far.take(self.last, axis=0)
-        return out if self.before is None else out - so_far.take(self.before, axis=0)
-
     def running(self, values: Matrix, backwards: bool = False) -> Matrix:
         """Cumulative sums over the times, which begin afresh in each stratum."""
         if len(self.edges) == 2 or not values.size:

@@ -12,8 +12,7 @@ from formulasmooth._families.censored import CensoredTimes, SurvivalFamily
 from formulasmooth._formula import ModelFrame
 from formulasmooth._formula.functions.survival import ENDS, EXACT, INTERVAL
 from formulasmooth._models.survival.concordance import concordance
-from formulasmooth._models.survival.model import SurvivalSubmodels
-from formulasmooth._models.survival.objective import ConditionalRows, EventRows, TimeRows
+from formulasmooth._models.survival.model import ConditionalRows, EventRows, SurvivalSubmodels, TimeRows
 from formulasmooth._models.survival.partial import Risks
 from formulasmooth._models.survival.response import kind_of
 from formulasmooth._models.survival.risk_sets import RiskSets

@@ -15,8 +15,7 @@ from formulasmooth._models.gam.inference import random_columns
 from formulasmooth._models.gam.prediction import CombinedPredictions
 from formulasmooth._models.joint.combined import combined_predictor
 from formulasmooth._models.joint.state import Maximum, joint_predictor
-from formulasmooth._models.survival.model import SurvivalModel
-from formulasmooth._models.survival.objective import EventRows, TimeRows
+from formulasmooth._models.survival.model import EventRows, SurvivalModel, TimeRows
 from formulasmooth._models.survival.rows import SurvivalEquations, SurvivalLikelihood, concordance_of
 from formulasmooth._report.leverage import leverage
 from formulasmooth._state import Feature, InMemory, Method, TermTest, Workings
@@ -83,9 +82,12 @@ def _concordance(state: RegressionState, refit: Any, eta: Vector, out: Vector, k
 
 
 def _plots(state: RegressionState) -> dict[str, Any]:
-    from formulasmooth._models.survival.plots import model_plots  # matplotlib is slow to import
+    from formulasmooth._models.survival import plots  # matplotlib is slow to import
+    from formulasmooth._plots import random_effects, terms
 
-    return model_plots(state)
+    out: dict[str, Any] = {"fit": plots.plot_predicted if state.design.is_timed else terms.plot_terms}
+    out |= {"random_effects": random_effects.plot_caterpillar} if state.design.random else {}
+    return out | ({"schoenfeld": plots.plot_schoenfeld} if state.family.name == "cox" else {})
 
 
 @serial_blas()

@@ -14,10 +14,10 @@ from formulasmooth._formula.groups import learn_grouping
 from formulasmooth._models.survival import curves
 from formulasmooth._models.survival.curves import StepCurve
 from formulasmooth._models.survival.product_limit import ProductLimit, logrank
-from formulasmooth._models.survival.report import test_line
 from formulasmooth._models.survival.response import causes_of, require_follow_up
 from formulasmooth._models.survival.risk_sets import RiskSets, strata_of
 from formulasmooth._report import Block, Summary, TableBlock, Text, degrees, together
+from formulasmooth._report.numbers import chi_square_line
 from formulasmooth._results.fit import Fit
 from formulasmooth._state import Call, Feature, FitState, InMemory, Method
 from formulasmooth._state.statistics import NominalFamily, Statistics
@@ -200,6 +200,6 @@ class SurvivalCurves(Fit):
         headings = ["n", *(causes[1:] or ["events"]), "median", "0.95LCL", "0.95UCL"]
         lines = [f"Censored: {causes[0]}. The median is of the time to any event."] if causes else []
         if len(names) <= MOST_TESTED and not self._why_no_test(len(names)):
-            lines.append(test_line("Log-rank test", *self.logrank()[["chisq", "df"]]))
+            lines.append(chi_square_line("Log-rank test", *self.logrank()[["chisq", "df"]]))
         blocks: list[Block] = [TableBlock("", headings, cells, names or [""])]
         return self._summary(*blocks, *([Text(lines)] if (lines := lines + self._dropped_lines()) else []))

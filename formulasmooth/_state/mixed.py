@@ -18,8 +18,7 @@ from formulasmooth._state.additive import AdditivePredictor
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.predictor import Predictor, SlopeRule
 from formulasmooth._terms.components import PrincipalAxes
-from formulasmooth._terms.effects import LevelEffects, level_effects
-from formulasmooth._terms.grouped import MixedBasis
+from formulasmooth._terms.grouped import LevelEffects, MixedBasis, level_effects
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -9,17 +9,19 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.linalg import qr
 
-from formulasmooth._base import Error, Matrix, Vector, cached, require_memory, serial_blas
+from formulasmooth._base import Error, Matrix, Positions, Vector, cached, require_memory, serial_blas
 from formulasmooth._formula import Design, DesignRows, ModelFrame, Smooth
 from formulasmooth._numerics import each_block, stack, triangle_of
 from formulasmooth._numerics.qr import WIDE
 from formulasmooth._smoothing import recalled, squared_lengths, weighted_gram
 from formulasmooth._terms.bases.build import basis_of, read_knots
-from formulasmooth._terms.bases.nesting import independent_columns
 from formulasmooth._terms.bases.piecewise import is_compiled
 from formulasmooth._terms.bases.protocol import Functions, RowsElsewhere, evaluate
 from formulasmooth._terms.bases.random_effects import SQUARE_COPIES, Eliminated
+
+DEPENDENT = np.finfo(float).eps ** 0.5  # mgcv's limit on what is left of a column, beside the longest
 
 
 @dataclass(frozen=True, eq=False)
@@ -248,9 +250,8 @@ def _beyond(
         return [(np.sum(sums, axis=0), stack(triangles))]
 
     sums, triangles = zip(*elsewhere.each(of_rows) if elsewhere else of_rows(points.parametric), strict=True)
-    penalties = [(part.columns, root) for part in placed for root in part.roots]
     sizes = np.sum(sums, axis=0) / len(elsewhere or points)
-    kept = independent_columns(stack(triangles), sizes, penalties, width)
+    kept = _independent_columns(stack(triangles), sizes, placed)
     if len(kept) == width:
         return term
     if not len(kept):
@@ -259,3 +260,26 @@ def _beyond(
     rank = np.linalg.matrix_rank(np.vstack(roots)) if roots else 0
     functions = term.functions.times(np.eye(width)[:, kept])
     return replace(term, functions=functions, roots=roots, null_dim=len(kept) - int(rank))
+
+
+def _independent_columns(triangle: Matrix, sizes: Vector, terms: Sequence[PenalisedTerm]) -> Positions:
+    """Which of the last term's columns to keep, so that the data and the penalties determine them.
+
+    These are the side conditions for nested smooths (Wood 2017, section 5.6.3). R: ``mgcv::gam.side``.
+    ``triangle`` is the columns' triangular factor, and ``sizes`` are their mean absolute values. Each
+    penalty's root joins the data as more rows, on the scale of the columns that it applies to.
+    """
+    rows = [triangle]
+    for term in terms:
+        for root in term.roots:
+            rows.append(np.zeros((len(root), len(sizes))))
+            rows[-1][:, term.columns] = root * sizes[term.columns].mean() / np.sqrt(abs(root.T @ root).mean())
+    earlier, own = np.hsplit(np.vstack(rows), [terms[-1].columns.start])
+    span, triangle, _ = qr(earlier, mode="economic", pivoting=True)
+    limit = DEPENDENT * abs(triangle[0, 0])
+    span = span[:, np.abs(triangle.diagonal()) > limit]
+    rest, order = qr(own - span @ (span.T @ own), mode="r", pivoting=True)
+    rank = min(rest.shape)
+    while rank and np.abs(rest[rank - 1 : len(order), rank - 1 :]).mean() < limit:
+        rank -= 1
+    return np.sort(order[:rank])

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
+from scipy.linalg import block_diag
 
 from formulasmooth._base import Error, Matrix, Points, Positions, Vector, listing, require_memory
 from formulasmooth._formula import Design, DesignRows, RandomTerm
-from formulasmooth._numerics import BlockColumns, GroupColumns, reduce, run_blocks, solve, unshift
+from formulasmooth._numerics import BlockColumns, GroupColumns, reduce, run_blocks, solve, split, unshift
 from formulasmooth._terms.components import Layout, Placement
 
 
@@ -99,6 +101,31 @@ class MixedBasis:
         values = np.asfortranarray(np.hstack([self.term_columns(j, rows) for j in own]))
         values[~known] = 0
         return GroupColumns(np.maximum(codes, 0), levels, values)
+
+
+class LevelEffects(NamedTuple):
+    """A grouping factor's conditional modes, with a row per level, and their standard deviations."""
+
+    modes: pd.DataFrame
+    sd: pd.DataFrame | None
+
+
+def level_effects(
+    basis: MixedBasis, effects: Vector, spreads: Sequence[tuple[Matrix, Matrix]] | None
+) -> dict[str, LevelEffects]:
+    """``spreads`` has each factor's scale and its levels' blocks of the inverse. None gives the modes."""
+    modes = split(effects, basis.layout.shapes)[0]
+    out = {}
+    for factor in dict.fromkeys(place.factor for place in basis.layout.terms):
+        own = basis.factor_terms(factor)
+        first, back = basis.terms[own[0]], block_diag(*(basis.rotations[j].back for j in own))
+        index = pd.Index(first.levels, name=first.group)
+        names, sd = [name for j in own for name in basis.terms[j].column_names], None
+        if spreads:
+            scale, blocks = back @ spreads[factor][0], spreads[factor][1]
+            sd = pd.DataFrame(np.sqrt(((scale @ blocks) * scale).sum(axis=2)), index, names)
+        out[first.group] = LevelEffects(pd.DataFrame(modes[factor] @ back.T + 0.0, index, names), sd)
+    return out
 
 
 def in_lme4_order(terms: Sequence[RandomTerm]) -> tuple[RandomTerm, ...]:

@@ -18,9 +18,8 @@ from formulasmooth._families.saturated import normal
 from formulasmooth._models.gam.criterion import Criterion, Point
 from formulasmooth._models.gam.iterated import Iterated, advance
 from formulasmooth._models.gam.reduced import Reduced, least_squares_factor, without_aliased, working_factor
-from formulasmooth._models.gam.search import LEAST_GAIN, PenaltySearch, balanced, bounds
+from formulasmooth._models.gam.search import LEAST_GAIN, PenaltySearch, balanced, bounds, meet_targets
 from formulasmooth._models.gam.separation import require_maximum
-from formulasmooth._models.gam.target_edf import meet_targets
 from formulasmooth._numerics import QRFactor, Solution
 from formulasmooth._smoothing import recalled
 from formulasmooth._terms.penalties import Penalties

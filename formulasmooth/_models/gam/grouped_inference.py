@@ -14,8 +14,7 @@ from formulasmooth._engine import PenalisedFit, Summed, group_products, informat
 from formulasmooth._engine.mixed.fitting import choices_of
 from formulasmooth._engine.mixed.marginal import VARIANCE_STEP, degrees_of_freedom, widened
 from formulasmooth._models.gam.criterion import Point
-from formulasmooth._models.gam.inference import Inference, root_slope
-from formulasmooth._models.gam.smooth_tests import SmoothTest, tail
+from formulasmooth._models.gam.inference import Inference, SmoothTest, root_slope, tail
 from formulasmooth._models.gam.variances import PenalisedModel
 from formulasmooth._models.joint.model import JointModel
 from formulasmooth._models.joint.state import Maximum

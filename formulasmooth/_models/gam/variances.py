@@ -20,8 +20,7 @@ from formulasmooth._families.saturated import LOG_TWO_PI, Saturated, saturated
 from formulasmooth._models.gam.criterion import Point, Taylor, profiled, reported_score
 from formulasmooth._models.gam.fitting import SMALL_SAMPLE
 from formulasmooth._models.gam.reduced import Reduced
-from formulasmooth._models.gam.search import REACH, PenaltySearch, balanced
-from formulasmooth._models.gam.target_edf import meet_targets
+from formulasmooth._models.gam.search import REACH, PenaltySearch, balanced, meet_targets
 from formulasmooth._models.joint.combined import combined
 from formulasmooth._models.joint.model import ROUGH, JointModel
 from formulasmooth._models.joint.state import at_estimates

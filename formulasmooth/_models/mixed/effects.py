@@ -1,17 +1,20 @@
 """A fit's random effects, whether they are written as ``(1 | g)`` or as ``s(g, bs="re")``."""
 
-from itertools import product
+from collections import Counter
+from collections.abc import Sequence
+from itertools import combinations, product
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base import Undefined
+from formulasmooth._base import Matrix, Undefined
+from formulasmooth._formula import RandomTerm
 from formulasmooth._report import printed
 from formulasmooth._state import Estimates, predictor_of
 from formulasmooth._terms.additive import PenalisedTerm
 from formulasmooth._terms.components import ZERO_SD
-from formulasmooth._terms.effects import LevelEffects, component_table
+from formulasmooth._terms.grouped import LevelEffects
 
 
 class RandomSmooth(NamedTuple):
@@ -40,6 +43,23 @@ def _smooths(state: Any) -> list[RandomSmooth]:
     return out
 
 
+def term_names(terms: Sequence[RandomTerm]) -> list[str]:
+    """lme4's name for each term: its group's, with ``.1`` and so on if that repeats."""
+    seen: Counter[str] = Counter()
+    out = []
+    for term in terms:
+        out.append(f"{term.group}.{seen[term.group]}" if seen[term.group] else term.group)
+        seen[term.group] += 1
+    return out
+
+
+def correlations(covariance: Matrix) -> Matrix:
+    """They are NaN beside a variance of zero."""
+    sd = np.sqrt(covariance.diagonal())
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return np.clip(covariance / np.outer(sd, sd), -1, 1)
+
+
 def variance_components(state: Any) -> pd.DataFrame:
     """``MixedFit.variance_components``. A smooth's variance is the dispersion over its penalty."""
     smooths, terms, covariances = _smooths(state), list[Any](), []
@@ -52,12 +72,20 @@ def variance_components(state: Any) -> pd.DataFrame:
         variance = state.linear.random.variances[own.term.columns.start]
         dispersion = 1.0 if state.family.known_dispersion else state.dispersion
         covariances.append(np.full((1, 1), variance * dispersion))
-    residual = state.dispersion if state.method.additive_errors else None
-    return component_table(terms + smooths, covariances, residual)
+    terms += smooths
+    rows: list[tuple[str, str | None, str | None, float, float]] = []
+    for term, group, matrix in zip(terms, term_names(terms), covariances, strict=True):
+        names, correlation = term.column_names, correlations(matrix)
+        rows += [(group, name, None, matrix[a, a], matrix[a, a] ** 0.5) for a, name in enumerate(names)]
+        for a, b in combinations(range(len(matrix)), 2):
+            rows.append((group, names[a], names[b], matrix[a, b], correlation[a, b]))
+    if state.method.additive_errors:
+        rows.append(("Residual", None, None, state.dispersion, state.dispersion**0.5))
+    return pd.DataFrame(rows, columns=["group", "var1", "var2", "vcov", "sdcor"])
 
 
-def by_group(state: Any, se: bool) -> dict[str, LevelEffects]:
-    """Each grouping factor's effects, with their errors if asked."""
+def effect_tables(state: Any, se: bool) -> dict[str, pd.DataFrame]:
+    """``MixedFit.random_effects``: each grouping factor's effects, with their errors if asked."""
     smooths = _smooths(state)
     out = predictor_of(state).level_effects(se) if state.design.random else {}
     for term, group, names, levels in smooths:
@@ -67,14 +95,9 @@ def by_group(state: Any, se: bool) -> dict[str, LevelEffects]:
         if group in out:
             modes, sd = pd.concat([out[group].modes, modes], axis=1), pd.concat([out[group].sd, sd], axis=1)
         out[group] = LevelEffects(modes, sd if se else None)
-    return out
-
-
-def effect_tables(state: Any, se: bool) -> dict[str, pd.DataFrame]:
-    """``MixedFit.random_effects``."""
     return {
         group: printed(modes if sd is None else pd.concat([modes, sd.add_suffix(" se")], axis=1))
-        for group, (modes, sd) in by_group(state, se).items()
+        for group, (modes, sd) in out.items()
     }
 
 

@@ -10,10 +10,10 @@ from formulasmooth._engine.mixed.laplace import LaplaceDeviance
 from formulasmooth._engine.mixed.quadrature import is_integrable
 from formulasmooth._models.glm.overdispersion import overdispersion_notes
 from formulasmooth._models.joint.report import criteria_block
+from formulasmooth._models.mixed.effects import correlations, term_names
 from formulasmooth._report import Block, TableBlock, Text, together
 from formulasmooth._state import FitState, predictor_of
 from formulasmooth._state.regression import RegressionState
-from formulasmooth._terms.effects import correlations, term_names
 
 MOST_CORRELATED = 12  # lme4 prints the correlations of no more fixed effects than this
 

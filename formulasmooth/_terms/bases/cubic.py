@@ -8,8 +8,7 @@ from scipy.linalg import cholesky, solve_triangular
 
 from formulasmooth._base import Error, Vector
 from formulasmooth._numerics import Knots, distinct
-from formulasmooth._terms.bases.by_piece import spline_basis
-from formulasmooth._terms.bases.piecewise import DEFAULT_K, Piecewise, require_distinct
+from formulasmooth._terms.bases.piecewise import DEFAULT_K, Piecewise, require_distinct, spline_basis
 from formulasmooth._terms.bases.protocol import Margin, PenalisedBasis
 
 

@@ -11,12 +11,11 @@ from itertools import product
 from typing import Any
 
 import numpy as np
+from scipy.linalg.lapack import dgeqrf, dorgqr
 
 from formulasmooth._base import Error, Matrix, Vector, blocks, require_memory, run
 from formulasmooth._numerics import Knots, distinct, triangle_of
-from formulasmooth._terms.bases.by_piece import spline_basis
-from formulasmooth._terms.bases.eigen import leading_eigenvectors
-from formulasmooth._terms.bases.piecewise import Piecewise, require_distinct
+from formulasmooth._terms.bases.piecewise import Piecewise, require_distinct, spline_basis
 from formulasmooth._terms.bases.protocol import BLOCK_NUMBERS, Functions, Margin, PenalisedBasis, on_rows
 
 MOST_KNOTS = 2000  # mgcv's limit
@@ -26,6 +25,11 @@ DEFAULT_RANKS = (8, 27, 100)  # mgcv's k beyond the polynomials, in one, two, an
 RESOLUTION, MUST_RESOLVE = 1e-14, 10
 WIDEST = 1e40  # the squares of cubed distances stay far from overflow below this, and so for its reciprocal
 GOLDEN = (math.sqrt(5) - 1) / 2
+
+# For the search for the leading eigenvectors.
+BLOCK = 4  # a block finds an eigenvalue that repeats this often, as on a regular grid in three variables
+CONVERGED = 1e-14  # a residual this small beside the largest eigenvalue is near the products' rounding error
+GROWTH = 1.3  # the space grows by this factor between checks, so that together they cost about two of them
 
 
 @dataclass(frozen=True, eq=False)
@@ -218,3 +222,31 @@ def _integrated(knots: Knots, weights: Matrix) -> tuple[Matrix, Matrix, Matrix]:
     slope = running(-(x**2) @ weights / 4, h * (curvature[:-1] + curvature[1:]) / 2)
     value = running(x**3 @ weights / 12, h * (slope[:-1] + h * (curvature[:-1] / 3 + curvature[1:] / 6)))
     return value, slope, curvature
+
+
+def leading_eigenvectors(times: Callable[[Matrix], Matrix], n: int, k: int) -> tuple[Vector, Matrix]:
+    """The ``k`` eigenvalues of largest magnitude, in decreasing order, and their (n, k) vectors.
+
+    The matrix is symmetric, and ``times`` gives its products.
+    This is the block Lanczos method with full reorthogonalisation (Golub and Van Loan 2013, section 10.3).
+    """
+    size = 2 * k + 4 * BLOCK
+    space = images = np.empty((n, 0))
+    block = np.sin(np.outer(np.arange(1, n + 1) ** 2, np.arange(1, BLOCK + 1)))  # as good as random
+    while 2 * size < n:
+        while space.shape[1] < size:
+            for _ in range(2):  # the second pass removes what rounding left of the earlier directions
+                block = dorgqr(*dgeqrf(block - space @ (space.T @ block))[:2])[0]
+            space, block = np.vstack([space.T, block.T]).T, times(block)
+            images = np.vstack([images.T, block.T]).T
+        values, vectors = _largest(space.T @ images, k)
+        if np.abs(images @ vectors - space @ vectors * values).max() <= CONVERGED * np.abs(values).max():
+            return values, space @ vectors
+        size = int(GROWTH * space.shape[1])
+    return _largest(times(np.eye(n)), k)
+
+
+def _largest(matrix: Matrix, k: int) -> tuple[Vector, Matrix]:
+    values, vectors = np.linalg.eigh(matrix)
+    chosen = np.sort(np.argsort(np.abs(values))[-k:])[::-1]
+    return values[chosen], vectors[:, chosen]

@@ -13,9 +13,8 @@ from formulasmooth._base import compiling
 from formulasmooth._formula import model_frame
 from formulasmooth._numerics.splines import Knots, Places
 from formulasmooth._terms.additive import BasisPoints, build_basis
-from formulasmooth._terms.bases import by_piece, loops, tensor
-from formulasmooth._terms.bases.eigen import leading_eigenvectors
-from formulasmooth._terms.bases.thin_plate import radial
+from formulasmooth._terms.bases import loops, piecewise, tensor
+from formulasmooth._terms.bases.thin_plate import leading_eigenvectors, radial
 
 R = json.loads((ROOT / "tests/reference/gam_bases.json").read_text())
 DATA, NEW = pd.DataFrame(R["data"]), pd.DataFrame(R["new"])
@@ -67,7 +66,7 @@ def test_the_paths_for_many_rows_equal_the_dense_ones(terms, knots, cells, monke
 
     plain = numbers()
     monkeypatch.setattr(compiling, "WORTH_COMPILING", -1)
-    monkeypatch.setattr(by_piece, "CELLS", cells)  # so few that the sample misses the largest row
+    monkeypatch.setattr(piecewise, "CELLS", cells)  # so few that the sample misses the largest row
     for got, want in zip(numbers(), plain, strict=True):
         assert_allclose(got, want, rtol=1e-9, atol=1e-9)
 

@@ -12,7 +12,7 @@ from scipy.special import chdtrc, fdtrc
 from support import reference
 
 import formulasmooth as fs
-from formulasmooth._models.gam.smooth_tests import tail
+from formulasmooth._models.gam.inference import tail
 
 R = reference("gam")
 DATA, NEW = pd.DataFrame(R["data"]), pd.DataFrame(R["new"])

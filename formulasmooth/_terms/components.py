@@ -15,17 +15,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from formulasmooth._base import Matrix, Positions, Vector
+from formulasmooth._base import Matrix, Vector
 
 LEAST_SD = 1e-5  # derivatives are divided by its square, which still leaves them six digits
 ZERO_SD = 1e-3  # a variance below a millionth of a level's sampling variance is zero
 
-
-@cache
-def lower_triangle(k: int) -> tuple[Positions, Positions]:
-    """The row and the column of each coordinate of a term with k columns."""
-    rows, columns = np.tril_indices(k)
-    return rows, columns
+lower_triangle = cache(np.tril_indices)  # the row and the column of each coordinate of a term with k columns
 
 
 class PrincipalAxes(NamedTuple):

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import block_diag
 
-from formulasmooth._base import Error, Matrix, Points, Positions, Vector, listing, require_memory
+from formulasmooth._base import Error, Matrix, Points, Vector, listing, require_memory
 from formulasmooth._formula import Design, DesignRows, RandomTerm
 from formulasmooth._numerics import BlockColumns, GroupColumns, reduce, run_blocks, solve, split, unshift
 from formulasmooth._terms.components import Layout, Placement
@@ -71,11 +71,6 @@ class MixedBasis:
 
     def factor_terms(self, factor: int) -> list[int]:
         return [j for j, place in enumerate(self.layout.terms) if place.factor == factor]
-
-    def level_codes(self, rows: DesignRows) -> list[Positions]:
-        """Each row's level of each factor, or -1 for one that the fit did not have."""
-        firsts = filter(None, map(self.factor_terms, range(len(self.layout.shapes))))
-        return [rows.codes(self.terms[own[0]]) for own in firsts]
 
     def columns(self, rows: DesignRows, points: Points | None = None) -> BlockColumns:
         """The random columns and the fixed. Those are made from the points, by default the model matrix."""

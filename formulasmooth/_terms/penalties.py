@@ -64,6 +64,11 @@ class Penalties:
         """The penalties on these axes alone."""
         return replace(self, axes=self.axes[:, kept], members=self.members[kept], owners=self.owners[kept])
 
+    def with_given(self, logs: Vector) -> Vector:
+        """These log sizes, but for those that are given. One of size zero has no members, so any will do."""
+        given = np.array([math.log(one.given or 1) for one in self.each])
+        return np.where(np.isnan(given), logs, given)
+
     @property
     def free(self) -> Mask:
         """Which axes have no penalty."""

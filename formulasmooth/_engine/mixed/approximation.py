@@ -11,10 +11,9 @@ from formulasmooth._base.errors import is_number
 from formulasmooth._engine.irls import NotConverged
 from formulasmooth._engine.mixed import descent
 from formulasmooth._engine.mixed.descent import Candidate
-from formulasmooth._engine.mixed.fitting import not_converged, optimum_of, snapped
+from formulasmooth._engine.mixed.fitting import VarianceSearch, not_converged, optimum_of, snapped
 from formulasmooth._engine.mixed.laplace import LaplaceDeviance
 from formulasmooth._engine.mixed.quadrature import BLOCK, corrected, is_integrable, with_points
-from formulasmooth._engine.mixed.uncertainty import Curvature
 from formulasmooth._smoothing import recalled
 from formulasmooth._terms.grouped import MixedBasis, written
 
@@ -45,7 +44,7 @@ def read_quadrature(value: Any) -> int | str:
 
 def maximised(
     laplace: LaplaceDeviance, basis: MixedBasis, extras: Vector, quadrature: int | str
-) -> tuple[LaplaceDeviance, Candidate]:
+) -> VarianceSearch:
     """The criterion that the argument ``quadrature`` leads to, and its minimum."""
     quadrature = recalled("quadrature", quadrature)
     integrable = is_integrable(basis.layout)
@@ -59,22 +58,19 @@ def maximised(
             f"{listing([written(term) for term in basis.terms])}. Leave out quadrature= for Laplace's "
             "approximation, or use fewer random effects."
         )
-    criterion = with_points(laplace, points)
-    return criterion, optimum_of(criterion, basis, extras)
+    return optimum_of(with_points(laplace, points), basis, extras)
 
 
-def _checked(
-    laplace: LaplaceDeviance, basis: MixedBasis, extras: Vector
-) -> tuple[LaplaceDeviance, Candidate]:
+def _checked(laplace: LaplaceDeviance, basis: MixedBasis, extras: Vector) -> VarianceSearch:
     """Laplace's fit, unless quadrature moves an estimate too far from it."""
     try:
         first = optimum_of(laplace, basis, extras)
     except NotConverged:  # the likelihood may have a maximum that the approximation lacks
         return _by_quadrature(laplace, basis, extras, None)
-    if _is_clearly_good(laplace, first):
-        return laplace, first
-    criterion, optimum = _by_quadrature(laplace, basis, extras, first)
-    return (criterion, optimum) if _has_moved(laplace, basis, first, criterion, optimum) else (laplace, first)
+    if _is_clearly_good(laplace, first.optimum):
+        return first
+    finer = _by_quadrature(laplace, basis, extras, first.optimum)
+    return finer if _has_moved(basis, first, finer) else first
 
 
 def _is_clearly_good(laplace: LaplaceDeviance, optimum: Candidate) -> bool:
@@ -122,7 +118,7 @@ def _is_close(point: Candidate, finer: Candidate) -> bool:
 
 def _by_quadrature(
     laplace: LaplaceDeviance, basis: MixedBasis, extras: Vector, last: Candidate | None
-) -> tuple[LaplaceDeviance, Candidate]:
+) -> VarianceSearch:
     """The fit by the first rule that the next one confirms. ``last`` is Laplace's, if there is one."""
     k = basis.layout.shapes[0][1]
     there = last and descent.evaluated(with_points(laplace, RULES[k][0]), last)
@@ -139,7 +135,7 @@ def _by_quadrature(
         settled = before is not None and math.isclose(sd, _largest_sd(laplace, before), rel_tol=DRIFT)
         enough = TOLERATED if settled and more == RULES[k][-1] else ENOUGH[k]
         if (settled or sd < VAST_SD) and _forecast(last, there) < enough:
-            return criterion, last
+            return VarianceSearch(criterion, last)
     raise NotConverged(
         f"{not_converged(laplace, basis, last)} Laplace's approximation, quadrature=1, may give finite "
         "estimates, but quadrature does not confirm them."
@@ -158,18 +154,17 @@ def _minimum(criterion: LaplaceDeviance, start: Candidate) -> Candidate | None:
     return snapped(criterion, end.point) if end.converged else None
 
 
-def _has_moved(
-    laplace: LaplaceDeviance, basis: MixedBasis, old: Candidate, criterion: LaplaceDeviance, new: Candidate
-) -> bool:
+def _has_moved(basis: MixedBasis, laplace: VarianceSearch, finer: VarianceSearch) -> bool:
     """Whether the variances or any coefficient differ by more of a standard error than is tolerated.
 
     A variance may be zero, so its move is the root of the fall in the profile deviance. So is theta's.
     """
-    if (there := descent.evaluated(criterion, old)) is None:
+    old, new = laplace.optimum, finer.optimum
+    if (there := descent.evaluated(finer.criterion, old)) is None:
         return True
     slopes = there.gradient[len(there.gradient) - there.fixed :]  # in coordinates of unit curvature
     if abs(there.value - new.value) - slopes @ slopes / 2 > TOLERATED**2:
         return True
     moves = basis.fixed.back @ (new.extras - old.extras)[old.directions.shape[1] - old.fixed :]
-    errors = np.linalg.norm(basis.fixed.back @ Curvature.of(laplace, old).fixed_root, axis=1)
+    errors = np.linalg.norm(basis.fixed.back @ laplace.curvature.fixed_root, axis=1)
     return bool((np.abs(moves) > TOLERATED * errors).any())

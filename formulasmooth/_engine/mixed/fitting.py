@@ -31,13 +31,27 @@ SAME_MINIMUM = 1e-6  # two searches that end at one minimum differ by far less
 WEAK_LEVELS, WIDE_SD = 0.5, 2.0  # on the link scale: one level's sampling error, and the levels' deviation
 LARGE_ERROR = 2.0  # of deviance, which is what AIC charges for a parameter
 ERROR_MARGIN = 2.0  # the error of an approximation is itself known only roughly
+GroupedDeviance = ProfiledDeviance | LaplaceDeviance
 
 
-def optimum_of(criterion: ProfiledDeviance | LaplaceDeviance, basis: MixedBasis, extras: Vector) -> Candidate:
+@dataclass(frozen=True, eq=False)
+class VarianceSearch:
+    """A criterion and its minimum."""
+
+    criterion: GroupedDeviance
+    optimum: Candidate
+
+    @cached
+    def curvature(self) -> Curvature:
+        with blas_threads(self.criterion):
+            return Curvature.of(self.criterion, self.optimum)
+
+
+def optimum_of(criterion: GroupedDeviance, basis: MixedBasis, extras: Vector) -> VarianceSearch:
     """The lowest minimum found."""
     require_dense_block(criterion.columns)
     with blas_threads(criterion):
-        return _search(criterion, basis, extras)
+        return VarianceSearch(criterion, _search(criterion, basis, extras))
 
 
 def require_dense_block(columns: BlockColumns) -> None:
@@ -48,7 +62,7 @@ def require_dense_block(columns: BlockColumns) -> None:
     )
 
 
-def _search(criterion: ProfiledDeviance | LaplaceDeviance, basis: MixedBasis, extras: Vector) -> Candidate:
+def _search(criterion: GroupedDeviance, basis: MixedBasis, extras: Vector) -> Candidate:
     start = criterion.at(basis.layout.start(), extras, None)
     if start is None:
         raise not_converged(criterion, basis, None)
@@ -102,7 +116,7 @@ def _from_below(criterion: LaplaceDeviance, extras: Vector) -> Iterator[Candidat
             yield found.point
 
 
-def _is_better(criterion: ProfiledDeviance | LaplaceDeviance, found: Candidate, best: Candidate) -> bool:
+def _is_better(criterion: GroupedDeviance, found: Candidate, best: Candidate) -> bool:
     """Whether another minimum is lower, and by more than the approximation's error can explain."""
     gain = best.value - found.value - SAME_MINIMUM - best.rounding
     if gain <= 0 or isinstance(criterion, ProfiledDeviance):
@@ -118,7 +132,7 @@ def snapped(criterion: MixedCriterion, best: Candidate) -> Candidate:
     return best
 
 
-def _is_small(criterion: ProfiledDeviance | LaplaceDeviance) -> bool:
+def _is_small(criterion: GroupedDeviance) -> bool:
     """Whether more searches cost little. A linear model's steps do not depend on its number of rows."""
     rows, columns = criterion.columns.shape
     if isinstance(criterion, ProfiledDeviance):
@@ -148,9 +162,7 @@ def coefficients_at(optimum: Candidate, basis: MixedBasis, fixed: Vector) -> Vec
     return out
 
 
-def not_converged(
-    criterion: ProfiledDeviance | LaplaceDeviance, basis: MixedBasis, last: Candidate | None
-) -> NotConverged:
+def not_converged(criterion: GroupedDeviance, basis: MixedBasis, last: Candidate | None) -> NotConverged:
     terms = basis.terms
     if last:
         terms = (terms[int(np.argmax([own.sd[0] for own in last.components]))],)
@@ -166,19 +178,6 @@ def not_converged(
         "the groups separate the response, as when most have only successes, only failures or only zeros. "
         "Use fewer random terms, or keep one row of each group and use fs.glm."
     )
-
-
-@dataclass(frozen=True, eq=False)
-class VarianceSearch:
-    """A criterion and its minimum."""
-
-    criterion: ProfiledDeviance | LaplaceDeviance
-    optimum: Candidate
-
-    @cached
-    def curvature(self) -> Curvature:
-        with blas_threads(self.criterion):
-            return Curvature.of(self.criterion, self.optimum)
 
 
 def choices_of(optimum: Candidate) -> dict[str, Any]:

@@ -39,6 +39,7 @@ class ProfiledDeviance:
     y: Vector
     weights: Vector | None
     reml: bool
+    points = 1  # of quadrature: Laplace's approximation is exact for a linear model
 
     @cached
     def products(self) -> tuple[CrossProducts, Vector, float, float]:

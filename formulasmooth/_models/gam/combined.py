@@ -41,21 +41,16 @@ def combined_gam(
     model = JointModel.of(source, joint(family) if estimated else family, terms, select)
     optimum = (searched := PenalisedModel.of(model, method)).maximum()
     if family.is_joint:
-        return _joint_state(searched, optimum)
+        likelihood = at_estimates(model, optimum.fitted.solution.fit, searched.rows)
+        inference = GroupedInference.of(searched, optimum, likelihood.fit, likelihood.group_weights)
+        found = inference.maximum(likelihood.fit, likelihood.family.scale)
+        return joint_state(method_of(family, source.design), likelihood, found)
     if estimated:
         theta, family = math.exp(optimum.fitted.extras[0]), cast(NegativeBinomial, family)
         if theta > POISSON_THETA * model.rows.y.mean():
             return combined_gam(source, family.at(math.inf), terms, method)
         family = family.at(theta)
     return _classical_state(searched, optimum, family)
-
-
-def _joint_state(searched: PenalisedModel, optimum: Point) -> RegressionState:
-    model = searched.model
-    likelihood = at_estimates(model, optimum.fitted.solution.fit, searched.rows)
-    inference = GroupedInference.of(searched, optimum, likelihood.fit, likelihood.group_weights)
-    found = inference.maximum(likelihood.fit, likelihood.family.scale)
-    return joint_state(method_of(model.family, model.source.design), likelihood, found)
 
 
 def _classical_state(searched: PenalisedModel, optimum: Point, family: Family) -> RegressionState:

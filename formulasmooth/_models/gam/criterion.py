@@ -35,10 +35,8 @@ class Taylor(NamedTuple):
         return Taylor(math.log(self.value), gradient, hessian)
 
     def plus(self, other: "Taylor", times: float = 1.0) -> "Taylor":
-        value, gradient, hessian = other
-        return Taylor(
-            self.value + times * value, self.gradient + times * gradient, self.hessian + times * hessian
-        )
+        gradient = self.gradient + times * other.gradient
+        return Taylor(self.value + times * other.value, gradient, self.hessian + times * other.hessian)
 
 
 class WeightDerivatives(NamedTuple):

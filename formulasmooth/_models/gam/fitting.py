@@ -150,7 +150,7 @@ def _start(
     problem: Problem, finite: Mask | None, penalties: Penalties, method: str, pilot: bool = False
 ) -> Start:
     """One step from the family's starting means. On many rows, go on from a fit to a sample of them."""
-    own, family = problem.sample(), problem.family
+    own = problem.sample()
     size = max(PILOT_ROWS, PILOT_ROWS_PER_COLUMN * len(problem.limits))
     if isinstance(problem, PartitionedProblem):
         rows: ModelRows = problem.rows()
@@ -162,19 +162,9 @@ def _start(
         coefficients, sums = problem.start(rough and (rough.coefficients, rough.state.sums.deviance))
         start = _start_at(problem, rows, coefficients, sums, penalties)
     else:
-        rows, found = own.rows(finite=finite), None
-        if size < PILOT_SHARE * rows.totals.n and (rough := _pilot(own, finite, size, penalties, method)):
-            found = rows.sums(family, rough.coefficients)
-            if (
-                found
-                and found.deviance / rows.totals.n > irls.WILD_DEVIANCE * rough.state.sums.deviance / size
-            ):
-                found = None
-        if found and rough:
-            start = _start_at(own, rows, rough.coefficients, found, penalties)
-        else:
-            start = _from_guess(own, rows, penalties)
-        del found
+        rows = own.rows(finite=finite)
+        rough = _pilot(own, finite, size, penalties, method) if size < PILOT_SHARE * rows.totals.n else None
+        start = _start_in_memory(own, rows, rough, penalties)
     return _by_working_model(start, method) if pilot or size < PILOT_SHARE * rows.totals.n else start
 
 
@@ -195,7 +185,12 @@ def _start_at(
     return Start(rows, penalties, solution, state, logs, low, high)
 
 
-def _from_guess(problem: GlmProblem, rows: HeldRows, penalties: Penalties) -> Start:
+def _start_in_memory(problem: GlmProblem, rows: HeldRows, rough: Start | None, penalties: Penalties) -> Start:
+    """From the fit to a sample if that suits all the rows, and otherwise from the family's starting means."""
+    if rough and (found := rows.sums(problem.family, rough.coefficients)):
+        wild = irls.WILD_DEVIANCE * rough.state.sums.deviance / rough.rows.totals.n
+        if found.deviance / rows.totals.n <= wild:
+            return _start_at(problem, rows, rough.coefficients, found, penalties)
     guess = irls.at_guess(problem.family, rows)
     start = _start_at(problem, rows, np.zeros(len(rows.shift)), guess, penalties)
     return start._replace(state=irls.first_step(start.scoring(start.logs), start.state))

@@ -52,8 +52,12 @@ class GroupedInference(Inference):
 
     def maximum(self, fit: PenalisedFit, scale: float = 1.0) -> Maximum:
         """All that the search found. ``fit`` is the one whose information gives the covariance."""
-        held, rows = self.searched.held(self.optimum), self.searched.rows or self.searched.model.rows
-        return Maximum(fit, rows, self.statistics(scale), *held, self.edf.tolist())
+        searched, found = self.searched, self.optimum
+        # The layout takes the scales that were found for the eliminated smooths.
+        layout = replace(searched.layout, given=searched.criterion(found.logs).layout.given)
+        basis, rows = searched.basis and replace(searched.basis, layout=layout), searched.rows
+        components, statistics = found.fitted.components[: len(layout.terms)], self.statistics(scale)
+        return Maximum(fit, rows or searched.model.rows, statistics, basis, components, self.edf.tolist())
 
     def statistics(self, scale: float = 1.0) -> dict[str, Any]:
         searched, found = self.searched, self.optimum.fitted

@@ -6,7 +6,6 @@ takes the steps of Wood (2004), "Stable and efficient multiple smoothing paramet
 additive models", and otherwise those of Wood (2011).
 """
 
-import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -65,11 +64,8 @@ def bounds(penalties: Penalties, x: Matrix, balance: Vector) -> tuple[Vector, Ve
     """The least and the greatest log of each penalty, which are equal for one that is given."""
     data, members = np.sum((x @ penalties.axes) ** 2, axis=0)[:, None], penalties.members
     heaviest = np.divide(data, members, out=np.zeros_like(members), where=members > 0).sum(axis=0)
-    low, high = balance - REACH, np.log(np.maximum(heaviest, np.exp(balance))) + REACH
-    for i, one in enumerate(penalties.each):
-        if not math.isnan(one.given):  # one of size zero has no members, so its logarithm does not matter
-            low[i] = high[i] = math.log(one.given or 1)
-    return low, high
+    high = np.log(np.maximum(heaviest, np.exp(balance))) + REACH
+    return penalties.with_given(balance - REACH), penalties.with_given(high)
 
 
 class PenaltySearch(NamedTuple):

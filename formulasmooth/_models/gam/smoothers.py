@@ -28,16 +28,13 @@ class Additive(BasisSmoother):
         self, rows: SmootherRows, chosen: Chosen, order: Positions | None, limits: Vector, total_weight: float
     ) -> None:
         points, weights, response = rows
-        factor, penalties, root = chosen.factor, chosen.penalties, chosen.point.fitted.root
-        super().__init__(points, weights, response, factor, penalties.axes @ root, order)
-        self.estimates = chosen.coefficients
-        parametric = cast(BasisPoints, points).parametric
-        first = slice(parametric.shape[1])
-        own = factor.of_columns(first)
+        ordinary = cast(BasisPoints, points).parametric
+        first = slice(ordinary.shape[1])
+        own = chosen.factor.of_columns(first)
         # The ordinary terms alone, for the relations among them.
-        self.plain = LeastSquares(
-            parametric, weights, response, own, solve(own, limits[first]), None, total_weight
-        )
+        plain = LeastSquares(ordinary, weights, response, own, solve(own, limits[first]), None, total_weight)
+        root = chosen.penalties.axes @ chosen.point.fitted.root
+        super().__init__(points, weights, response, chosen.factor, root, order, chosen.coefficients, plain)
 
 
 class PenalisedGroups(GroupSmoother):

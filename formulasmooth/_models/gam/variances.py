@@ -29,7 +29,7 @@ from formulasmooth._smoothing import recalled
 from formulasmooth._terms.additive import BasisPoints
 from formulasmooth._terms.bases.random_effects import Eliminated
 from formulasmooth._terms.combined import CombinedBasis, with_columns
-from formulasmooth._terms.components import LEAST_SD, Layout, Placement, PrincipalAxes
+from formulasmooth._terms.components import LEAST_SD, Layout, Placement
 from formulasmooth._terms.penalties import Penalties
 
 GCV_FLAT = 1e-5  # a smaller gradient, in units of deviance, is within the error of the differences
@@ -179,10 +179,8 @@ class PenalisedModel:
     def maximum(self) -> Point:
         """The optimum. Where it can, GCV or UBRE has mgcv's own search, so as to reach the same minimum."""
         penalties, start = self.model.penalties, np.log(self.sizes[0])
-        low, high = start - REACH, np.maximum(start, np.log(self.sizes[1] / LEAST_SD**2))
-        for i, one in enumerate(penalties.each):
-            if not math.isnan(one.given):  # one of size zero has no members, so its size does not matter
-                start[i] = low[i] = high[i] = math.log(one.given or 1)
+        high = np.maximum(start, np.log(self.sizes[1] / LEAST_SD**2))
+        start, low, high = map(penalties.with_given, (start, start - REACH, high))
         kind = PenaltySearch if self.method in ("gcv", "ubre") and not self.layout.terms else VarianceDescent
         search = kind(self, low, high, self.model.family.is_linear, GCV_FLAT)
         with blas_threads(self.criterion(start)):
@@ -200,12 +198,6 @@ class PenalisedModel:
             fit = PenalisedFit.at(self._expected, fit.shrinkage, fit.coefficients)
         information = fit.information[:m, :m] - np.diag(fit.shrinkage.diagonal)
         return Reduced(np.pad(gram_triangle(information), (0, 1)))
-
-    def held(self, optimum: Point) -> tuple[CombinedBasis | None, Sequence[PrincipalAxes]]:
-        """The basis, with the scales found for the eliminated smooths, and the random terms' axes."""
-        layout = replace(self.layout, given=self.criterion(optimum.logs).layout.given)
-        components = optimum.fitted.components[: len(layout.terms)]
-        return self.basis and replace(self.basis, layout=layout), components
 
     def _failure(self) -> Error:
         if self.model.family.is_linear:

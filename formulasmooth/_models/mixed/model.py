@@ -117,11 +117,10 @@ def lmer(
     columns, start = basis.columns(frame.rows), fixed.solution.effects[:, 0]
     residuals, given = y - columns.dense @ start, frame.weights if frame.weighted else None
     criterion = ProfiledDeviance(basis.layout, columns, residuals, given, bool(reml))
-    optimum = fitting.optimum_of(criterion, basis, np.empty(0))
+    search = fitting.optimum_of(criterion, basis, np.empty(0))
     # The REML criterion depends on the fixed effects' units, which the orthonormal columns have lost.
     units = -2 * float(np.log(np.abs(fixed.solution.inverse.diagonal())).sum()) if reml else 0.0
-    misfit = optimum.value + units
-    search = VarianceSearch(criterion, optimum)
+    misfit = search.optimum.value + units
     return MixedFit(_state(source, NormalErrors(), basis, search, fixed, frame.weights, y, misfit))
 
 
@@ -197,16 +196,15 @@ def glmer(
     linear = [LinearPredictor(columns.dense, np.arange(held, width), problem.linear_predictor(estimate))]
     linear += [LinearPredictor(np.ones((1, 1)), np.arange(1))] * held  # that of log(theta)
     own = ResponseRows(joint(chosen) if held else chosen, y, unless_ones(prior), linear, width, groups)
-    criterion, optimum = maximised(LaplaceDeviance(basis.layout, own, chosen), basis, np.zeros(width), points)
+    search = maximised(LaplaceDeviance(basis.layout, own, chosen), basis, np.zeros(width), points)
 
-    mode, eta = optimum.solution, optimum.solution.eta[0]
+    mode, eta = search.optimum.solution, search.optimum.solution.eta[0]
     if held and isinstance(chosen, NegativeBinomial):
-        found = math.exp(optimum.extras[0])
+        found = math.exp(search.optimum.extras[0])
         chosen = chosen.at(math.inf if chosen.mean(eta).max() < POISSON_LIKE * found else found)
     likelihood = GroupedGlmLikelihood(replace(problem, family=chosen), estimate, eta)
     source, working = InMemory(call, frame), eta - problem.offset + mode.density.score[0] / mode.weights
     misfit = mode.penalty - 2 * likelihood.log_likelihood(source, -2 * mode.density.log.sum())
-    search = VarianceSearch(criterion, optimum)
     return MixedFit(_state(source, likelihood, basis, search, fixed, mode.weights, working, misfit))
 
 
@@ -244,15 +242,16 @@ def grouped_maximum(model: JointModel, quadrature: int | str, observations: floa
     if (start := recalled("start")) is None:
         start = model.maximum(tolerance=ROUGH).coefficients
     basis, rows = combined(model, model.group_weights(start))
-    criterion, optimum = maximised(laplace := LaplaceDeviance(basis.layout, rows), basis, start, quadrature)
-    if optimum.fixed < len(start) and model.source.design.parts and model.source.n <= fitting.SMALL_ROWS:
+    search = maximised(laplace := LaplaceDeviance(basis.layout, rows), basis, start, quadrature)
+    at_limit = search.optimum.fixed < len(start)
+    if at_limit and model.source.design.parts and model.source.n <= fitting.SMALL_ROWS:
         with suppress(NotConverged):  # a limit is often not the highest, and the start may have led to it
             first = model.maximum(tolerance=math.inf).coefficients
-            other = maximised(laplace, basis, first, criterion.points)
-            optimum = other[1] if other[1].value < optimum.value - fitting.SAME_MINIMUM else optimum
-    search, mode = VarianceSearch(criterion, optimum), optimum.solution
+            other = maximised(laplace, basis, first, search.criterion.points)
+            search = other if other.optimum.value < search.optimum.value - fitting.SAME_MINIMUM else search
+    optimum = search.optimum
     shrinkage = Shrinkage(np.zeros(len(start)), basis.layout, basis.layout.scales(optimum.components))
-    solution = np.concatenate([*(own.ravel() for own in mode.spherical), optimum.extras])
+    solution = np.concatenate([*(own.ravel() for own in optimum.solution.spherical), optimum.extras])
     fit = PenalisedFit.at(model.objective(rows), shrinkage, solution)
     if not (fit and fit.is_concave):
         raise model.no_maximum()
@@ -260,7 +259,7 @@ def grouped_maximum(model: JointModel, quadrature: int | str, observations: floa
         "parameters": (parameters := len(start) + optimum.variances),
         "df_residual": observations - parameters,
         "log_likelihood": -optimum.value / 2,
-        "choices": {**fitting.choices_of(optimum), "quadrature": criterion.points, "start": start},
+        "choices": {**fitting.choices_of(optimum), "quadrature": search.criterion.points, "start": start},
     }
     return Maximum(fit, rows, statistics, basis, optimum.components, search=search)
 
@@ -299,7 +298,7 @@ def _state(
         df_residual=source.n - parameters,
         dispersion=variances.dispersion,
         log_likelihood=-misfit / 2,
-        choices={**fitting.choices_of(optimum), "quadrature": getattr(criterion, "points", 1)},
+        choices={**fitting.choices_of(optimum), "quadrature": criterion.points},
     )
     fields = predictor_fields(statistics, reported(source, population))
     if not linear and optimum.fixed:  # the error in the variances adds to that of the fixed effects

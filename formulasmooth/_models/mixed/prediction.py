@@ -1,6 +1,5 @@
 """A mixed model's predictions, for known groups, new groups and the population."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -43,30 +42,29 @@ class GroupPredictions(Predictions):
             if not self.new_levels:
                 require_seen(state, rows)
             at = predictor.basis.columns(rows)
-            unseen = [codes < 0 for codes in predictor.basis.level_codes(rows)]
+            population = np.all([rows.codes(term) < 0 for term in predictor.basis.terms], axis=0)
         else:
             at = BlockColumns((), predictor.basis.fixed.of(rows))
-            unseen = [np.ones(len(rows), dtype=bool)] * len(predictor.basis.layout.shapes)
+            population = np.ones(len(rows), dtype=bool)
         fit = at.times(predictor.effects[len(predictor.effects) - at.shape[1] :])
         warn_if_undetermined(predictor, rows, rows, np.isfinite(fit))
         fit = fit if rows.offset is None else fit + rows.offset
         if not self.interval:
             return {"fit": fit}
         scatter = 1 / new_weights(state, rows, data, weights) if self.interval == "prediction" else None
-        own, total, df = _variances(state, rows, at, unseen, scatter)
+        own, total, df = _variances(state, rows, at, population, scatter)
         return with_limits(fit, own, self.quantile(df) * np.sqrt(total))
 
 
 def _variances(
-    state: RegressionState, rows: DesignRows, at: BlockColumns, unseen: Sequence[Mask], scatter: Vector | None
+    state: RegressionState, rows: DesignRows, at: BlockColumns, population: Mask, scatter: Vector | None
 ) -> tuple[Vector, Vector, Vector | float]:
     """The variance of the fit, that of the interval, and the df of that.
 
+    ``population`` marks the rows that have no group's effect.
     ``scatter`` is a new observation's variance at dispersion 1. It then also varies with its unseen groups.
     """
     predictor = predictor_of(state)
-    basis = predictor.basis
-    population = np.logical_and.reduce(unseen)
     grouped = np.flatnonzero(~population)
     if not state.method.additive_errors:
         own = predictor.at(rows, True)[1]
@@ -77,7 +75,7 @@ def _variances(
     def of_fit(point: Variances) -> Vector:
         out = point.of_fixed(at.dense.T)
         if len(grouped):
-            factor = predictor.products.value.eliminate(1.0, basis.layout.scales(point.components))
+            factor = predictor.products.value.eliminate(1.0, predictor.basis.layout.scales(point.components))
             out[grouped] = point.dispersion * factor.unit_variances(at[grouped])
         return out
 

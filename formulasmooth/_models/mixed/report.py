@@ -1,7 +1,5 @@
 """The parts of a mixed model's summary, laid out as lmerTest's are."""
 
-from typing import cast
-
 import numpy as np
 
 from formulasmooth._base import Matrix, listing
@@ -67,9 +65,9 @@ def correlation_blocks(names: list[str], root: Matrix) -> list[Block]:
 
 def quadrature_notes(state: FitState) -> list[str]:
     """A note, if Laplace's approximation was found wanting."""
-    criterion, points = state.workings.own.criterion, state.statistics.choices["quadrature"]
-    unchecked = isinstance(criterion, LaplaceDeviance) and not is_integrable(criterion.layout)
-    if unchecked and is_doubtful(cast(LaplaceDeviance, criterion), state.workings.own.optimum):
+    search, points = state.workings.own, state.statistics.choices["quadrature"]
+    unchecked = isinstance(search.criterion, LaplaceDeviance) and not is_integrable(search.criterion.layout)
+    if unchecked and is_doubtful(search.criterion, search.optimum):
         return [
             "Laplace's approximation is poor for these groups, which vary widely and say little each, so the "
             "estimates may be far from the likelihood's maximum. Quadrature corrects that for a model with "

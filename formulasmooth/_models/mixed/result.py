@@ -9,7 +9,7 @@ import pandas as pd
 
 from formulasmooth._base import one_of
 from formulasmooth._models.glm.result import GlmFit, options_for_update, poisson_limit_notes
-from formulasmooth._models.joint.report import criteria_block, limit_notes, part_blocks
+from formulasmooth._models.joint.report import limit_notes, part_blocks
 from formulasmooth._models.mixed import effects, report
 from formulasmooth._report import Block, TableBlock, Text, printed
 from formulasmooth._report.summary import quartile_table, quartiles
@@ -120,10 +120,11 @@ class MixedFit(BasisFit):
         return Text(lines)
 
     def _blocks(self, chosen: Estimates) -> list[Block]:
-        state, table = self._state, self._coefficient_table(chosen, "Fixed effects:")
+        state, random = self._state, report.random_block(self._state, self._dropped_lines())
+        heading = [self._method_block(chosen), report.criterion_block(state)]
         if state.family.is_joint:
-            random = report.random_block(state, self._dropped_lines())
-            return [self._method_block(chosen), criteria_block(state), random, *part_blocks(state, chosen)]
+            return [*heading, random, *part_blocks(state, chosen)]
+        table = self._coefficient_table(chosen, "Fixed effects:")
         if state.method.additive_errors and isinstance(table, TableBlock):
             df = np.where(np.isnan(self._coefficients.estimates), math.nan, chosen.coefficient_df)
             shown = ["NA" if math.isnan(value) else f"{value:.3f}" for value in df]
@@ -131,14 +132,9 @@ class MixedFit(BasisFit):
                 headings=[*table.headings[:2], "df", *table.headings[2:]],
                 cells=[[*row[:2], own, *row[2:]] for row, own in zip(table.cells, shown, strict=True)],
             )
-        return [
-            self._method_block(chosen),
-            report.criterion_block(state),
-            quartile_table("Scaled residuals:", quartiles(state.rows.pearson / state.sigma)),
-            report.random_block(state, self._dropped_lines()),
-            table,
-            *report.correlation_blocks(list(self._coefficients.names), chosen.root),
-        ]
+        residuals = quartile_table("Scaled residuals:", quartiles(state.rows.pearson / state.sigma))
+        correlations = report.correlation_blocks(list(self._coefficients.names), chosen.root)
+        return [*heading, residuals, random, table, *correlations]
 
     def _notes(self) -> list[str]:
         state = self._state

@@ -41,9 +41,6 @@ class GroupSmoother(Smoother):
         """Those of the errors in the fit at these points, at dispersion 1."""
         return self.elimination.unit_variances(points)
 
-    def coefficients(self, y: Vector) -> Vector:
-        return self.solved(self.points.sums(self.weights * y))
-
     def fit(self, y: Matrix, row_variance: Vector | None = None, hat: bool = False) -> Sweep:
         """The variance is that of the error in predicting a row's mean: the hat value over the weight."""
         hats = self.sweep(hat=True).hat
@@ -65,7 +62,7 @@ class GroupSmoother(Smoother):
         if row_variance is not None or (y is not None and y.ndim > 1):
             return super().sweep(y, at, row_variance, hat)
         points, empty = at if isinstance(at, BlockColumns) else self.points, np.empty(0)
-        values = empty if y is None else points.times(self.coefficients(y))
+        values = empty if y is None else points.times(self.solved(self.points.sums(self.weights * y)))
         return Sweep(values, empty, self.weights * self.unit_variances(points) if hat else empty)
 
 

@@ -15,8 +15,7 @@ if _typing.TYPE_CHECKING:
     from formulasmooth._loading.load import load as load
     from formulasmooth._models.classify.model import classify as classify
     from formulasmooth._models.classify.result import ClassifierFit as ClassifierFit
-    from formulasmooth._models.density.model import density as density
-    from formulasmooth._models.density.result import DensityFit as DensityFit
+    from formulasmooth._models.density.model import DensityFit as DensityFit, density as density
     from formulasmooth._models.gam.model import gam as gam
     from formulasmooth._models.gam.result import AdditiveFit as AdditiveFit
     from formulasmooth._models.glm.model import glm as glm

@@ -12,7 +12,7 @@ from scipy.sparse import csr_array
 from formulasmooth._base import Deferred, Undefined, held_warnings, warn
 from formulasmooth._engine.mixed.uncertainty import Satterthwaite, Variances
 from formulasmooth._formula import Design, Term
-from formulasmooth._models.absorbed.factor_predictor import FactorCoding, FactorPredictor
+from formulasmooth._models.absorbed.large_factor import FactorCoding, FactorPredictor
 from formulasmooth._models.absorbed.smoother import AbsorbedSolution
 from formulasmooth._models.absorbed.state import AbsorbedPredictor
 from formulasmooth._numerics import CrossProducts, Knots

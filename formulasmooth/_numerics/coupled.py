@@ -10,7 +10,7 @@ from scipy.linalg.lapack import dtrtri
 
 from formulasmooth._base import Matrix, Vector
 from formulasmooth._numerics.elimination import CrossProducts, Elimination
-from formulasmooth._numerics.group_columns import BlockColumns
+from formulasmooth._numerics.group_columns import BlockColumns, GroupColumns
 
 
 class CoupledProducts(CrossProducts):
@@ -39,7 +39,5 @@ class CoupledElimination(Elimination):
         return self.scaled(dtrtri(self.root, lower=True)[0].T)
 
     def unit_variances(self, rows: BlockColumns) -> Vector:
-        places = (columns := rows.sparse()).indices.reshape(len(rows), -1)
-        values = columns.data.reshape(places.shape)
-        blocks = self.rest_covariance[places[..., None], places[:, None]]
-        return np.einsum("ia,iab,ib->i", values, blocks, values)
+        first = GroupColumns(np.empty(0, dtype=np.intp), 0)
+        return super().unit_variances(BlockColumns((first, *rows.groups), rows.dense))

@@ -13,7 +13,7 @@ from formulasmooth._models.absorbed.perfect import informative_rows, on_rows
 from formulasmooth._models.absorbed.scoring import AbsorbedProblem, SeparatedRows
 from formulasmooth._models.absorbed.smoother import AbsorbedSmoother
 from formulasmooth._models.absorbed.state import absorbed_state
-from formulasmooth._models.absorbed.within import CodedRows, on_columns, refuse_explained, within
+from formulasmooth._models.absorbed.within import CodedRows, refuse_explained, within
 from formulasmooth._models.solved import workings_of
 from formulasmooth._smoothing import recalled
 from formulasmooth._state import InMemory
@@ -67,7 +67,7 @@ def _state(source: InMemory, problem: AbsorbedProblem, estimate: Estimate) -> Re
     absorber, y = Absorber(problem.factors, last.weights), last.eta + last.residuals - problem.offset
     reduced = within(absorber, rows, y[:, None], problem.limits)
     refuse_explained(rows.design, np.setdiff1d(reduced.explained, estimate.whole.kept))
-    solution = on_columns(reduced, estimate.whole.kept)
+    solution = reduced.solve_on(estimate.whole.kept)
     smoother = AbsorbedSmoother(CodedRows(rows, reduced.centre), last.weights, y, reduced, solution)
     likelihood = GlmLikelihood(problem, estimate)
     given = likelihood.given(source.n) | {"choices": {"fisher_steps": problem.fisher_steps}}

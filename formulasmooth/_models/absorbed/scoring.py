@@ -18,7 +18,7 @@ from formulasmooth._engine.separation import SAFE_SHARE
 from formulasmooth._families import Family, NegativeBinomial
 from formulasmooth._families.joint import joint
 from formulasmooth._models.absorbed.absorber import Absorber
-from formulasmooth._models.absorbed.within import Within, on_columns, within
+from formulasmooth._models.absorbed.within import Within, within
 from formulasmooth._numerics import BlockColumns
 
 # A step separates if, beside its largest move, it moves no row the wrong way by more than this share.
@@ -185,7 +185,7 @@ class ProfiledScoring(Scoring):
         if state.deviance <= anchor.deviance * (1 + irls.TOLERANCE) or anchor.family != self.family:
             self.anchor = Anchor(coefficients, eta, reduced, state.deviance, self.family)
         assert self.first
-        solution = on_columns(reduced, self.first.kept)
+        solution = reduced.solve_on(self.first.kept)
         rows = eta, state.weights, state.residuals
         sums = RowPass(self.family, state.deviance, score, np.empty((0, 0)), state.weights.sum(), *rows)
         return Iterate(coefficients, state.deviance, score, reduced.factor, solution, sums)

@@ -1,6 +1,6 @@
 """The projection onto a model matrix and the dummies of absorbed factors."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -83,16 +83,12 @@ class AbsorbedSmoother(Smoother):
         elimination = Deferred(lambda: absorber.elimination)
         self.solved = AbsorbedSolution(*of_factors, slopes.estimates, slopes.root, products, elimination)
 
-    def _parts(self, y: Matrix) -> tuple[Matrix, Matrix]:
-        """The effects of the factors alone on these responses, and what they leave."""
+    def solve(self, y: Matrix) -> AbsorbedSolution:
+        """The fit of another response, or of a column per response."""
         left = np.array(y.reshape(len(y), -1), dtype=float, order="F")
-        return self.absorber.remove(left).reshape(-1, *y.shape[1:]), left.reshape(y.shape)
-
-    def solve(self, y: Vector) -> tuple[Vector, Vector]:
-        """The effects, and the coefficients of the centred columns."""
-        effects, left = self._parts(y)
-        coefficients = self.slopes.coefficients(left)
-        return effects - self.reduced.x_effects @ coefficients, coefficients
+        effects = self.absorber.remove(left).reshape(-1, *y.shape[1:])
+        estimates = self.slopes.coefficients(left.reshape(y.shape))
+        return replace(self.solved, y_effects=effects, estimates=estimates)
 
     def fit(self, y: Matrix, row_variance: Vector | None = None, hat: bool = False) -> Sweep:
         values = self.response - self.slopes.response + self.reduced.x @ self.slopes.estimates
@@ -109,25 +105,22 @@ class AbsorbedSmoother(Smoother):
     def sweep(
         self, y: Matrix | None = None, at: Where = None, row_variance: Vector | None = None, hat: bool = False
     ) -> Sweep:
-        absorber, slopes = self.absorber, self.slopes
+        absorber = self.absorber
         if row_variance is not None and not self.has_variances(row_variance):
             if at is not None and len(at) <= sum(absorber.sizes[1:]):  # a few rows of S then cost less
                 return super().sweep(y, at, row_variance, hat)
             return self.sweep(y, at, None, hat)._replace(variance=self._unequal_variance(at, row_variance))
-        x, codes = (self.reduced.x, None) if at is None else self.solved.split(at)
-        values = variance = np.empty(0)
-        if y is not None:
-            effects, left = self._parts(y)
-            values = y - left if codes is None else absorber.spread(effects, codes)
-            values += x @ slopes.coefficients(left)
-        if hat or row_variance is not None:
-            columns = absorber.columns if codes is None else dummies(codes, absorber.sizes)
-            variance = self.solved.variances(x, columns)
-        if codes is not None:
-            for part in filter(len, (values, variance)):
-                part[self.solved.without_effect(codes)] = np.nan
-        hats = variance * self.weights if hat else np.empty(0)
-        return Sweep(values, np.empty(0) if row_variance is None else variance, hats)
+        solved = self.solved if y is None else self.solve(y)
+        needs_variance = hat or row_variance is not None
+        values = variance = nothing = np.empty(0)
+        if at is not None:
+            values, variance = solved.at(at, needs_variance)
+        elif y is not None:
+            values = absorber.spread(solved.y_effects) + self.reduced.x @ solved.estimates
+        if at is None and needs_variance:
+            variance = solved.variances(self.reduced.x, absorber.columns)
+        hats = variance * self.weights if hat else nothing
+        return Sweep(nothing if y is None else values, nothing if row_variance is None else variance, hats)
 
     def _unequal_variance(self, at: Where, row_variance: Vector) -> Vector:
         """The variances of the two projections, and twice their covariance."""
@@ -156,7 +149,7 @@ class AbsorbedSmoother(Smoother):
         sizes = column_norms(x[:, aliased]) / np.sqrt(len(x))
         coefficients[aliased] = rng.normal(size=len(aliased)) / np.where(sizes > 0, sizes, 1)
         found = self.solve(self.absorber.spread(effects) + x @ coefficients)
-        return effects - found[0], coefficients - found[1]
+        return effects - found.effects, coefficients - found.estimates
 
 
 def effect_variances(absorber: Absorber, weights: Vector, meat: Vector, codes: list[Positions]) -> Vector:

@@ -35,6 +35,12 @@ class Within(NamedTuple):
     def solve(self) -> Solution:
         return solve(self.factor, self.limits)
 
+    def solve_on(self, kept: Positions) -> Solution:
+        """The solution on columns that other weights have shown not to be aliased."""
+        limits = np.full(len(self.limits), NEVER_KEPT)
+        limits[kept] = np.inf
+        return solve(self.factor, limits)
+
     @property
     def explained(self) -> Positions:
         """The columns that the factors alone explain."""
@@ -71,13 +77,6 @@ def within(absorber: Absorber, points: Points, y: Matrix, limits: Vector) -> Wit
         own[lost] = np.minimum(own, unweighted.limits).clip(max=ALIASED)[lost]
     factor.x[:, own <= 1] = 0  # what is left of these columns is rounding error
     return Within(absorber, x, block[:, p:], centre[:p], effects[:, :p], effects[:, p:], factor, own)
-
-
-def on_columns(reduced: Within, kept: Positions) -> Solution:
-    """The solution on columns that other weights have shown not to be aliased."""
-    limits = np.full(len(reduced.limits), NEVER_KEPT)
-    limits[kept] = np.inf
-    return solve(reduced.factor, limits)
 
 
 def refuse_explained(design: Design, columns: Positions) -> None:

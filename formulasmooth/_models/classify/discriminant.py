@@ -1,7 +1,7 @@
 """Linear and quadratic discriminant analysis: a normal distribution for each class."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
@@ -11,7 +11,7 @@ from scipy.linalg import block_diag
 from formulasmooth._base import Error, Matrix, Points, Positions, Vector, cached, listing
 from formulasmooth._engine.rows import Submatrix
 from formulasmooth._numerics import QRFactor, Solution, each_block, origin, solve, stack
-from formulasmooth._smoothing import one_minus
+from formulasmooth._smoothing import linear_values, one_minus
 from formulasmooth._smoothing.classes import Rule, observation_weights
 from formulasmooth._state import Labels
 from formulasmooth._state.class_predictor import ClassPredictor, LinearClasses, QuadraticClasses
@@ -70,15 +70,11 @@ class Classes:
         factor = QRFactor(triangle, np.append(0.0, self._magnitudes), len(self.codes))
         return solve(factor, np.append(np.inf, self._limits))
 
-    def whitening(self, scatters: Sequence[Matrix], size: float, refusal: Callable[[str], str]) -> Matrix:
-        """The matrix that turns the pooled scatter into the identity.
-
-        If the scatter is singular, ``refusal`` words the error from the names of the aliased columns.
-        """
+    def whitening(self, scatters: Sequence[Matrix], size: float) -> tuple[Matrix, str]:
+        """The matrix that turns the pooled scatter into the identity, and the names of aliased columns."""
         solution = self.solve(scatters, size)
-        if lost := [name for j, name in enumerate(self.names, start=1) if j not in solution.kept]:
-            raise Error(refusal(listing(lost)))
-        return solution.inverse[1:, 1:]
+        lost = [name for j, name in enumerate(self.names, start=1) if j not in solution.kept]
+        return solution.inverse[1:, 1:], listing(lost)
 
 
 class Discriminant(Rule):
@@ -87,11 +83,8 @@ class Discriminant(Rule):
     def __init__(self, classes: Classes, priors: Vector | None) -> None:
         self.classes = classes
         self.priors = classes.sizes / classes.sizes.sum() if priors is None else priors
-
-    @property
-    def log_priors(self) -> Vector:
         with np.errstate(divide="ignore"):  # a prior may be 0
-            return np.log(self.priors)
+            self.log_priors = np.log(self.priors)
 
     @abstractmethod
     def predictor(self, labels: Labels) -> ClassPredictor:
@@ -104,12 +97,9 @@ class Discriminant(Rule):
     def left_out(self) -> Matrix:
         """The priors are not re-estimated, as in ``MASS::lda(CV=TRUE)``."""
         x = self.classes.x
-
-        def of_block(rows: slice) -> Matrix:
-            with np.errstate(divide="ignore", invalid="ignore"):  # too few rows may be left
-                return self._densities(x[rows], rows) + self.log_priors
-
-        return np.vstack(list(each_block(of_block, x.shape)))
+        with np.errstate(divide="ignore", invalid="ignore"):  # too few rows may be left
+            densities = list(each_block(lambda rows: self._densities(x[rows], rows), x.shape))
+            return np.vstack(densities) + self.log_priors
 
     def _removal(self, rows: Any) -> tuple[Positions, Vector, Vector, Vector]:
         """Describe leaving out one observation from each of these rows.
@@ -132,23 +122,19 @@ class Linear(Discriminant):
         super().__init__(classes, priors)
         n, (count, p) = len(classes.codes), classes.means.shape
         needed = count + max(classes.columns, 1)
-        too_few = (
-            f"lda needs at least {needed} rows for {count} classes and {classes.columns} columns, but there "
-            f'are {n}. Use fewer terms, or method="knn".'
-        )
-        if n < count + p or (n == count and (classes.weights == classes.units).all()):
-            raise Error(too_few)
-
-        def singular(lost: str) -> str:
-            return (
+        self.root, lost = classes.whitening(classes.scatters, classes.sizes.sum())
+        one_of_each = n == count and (classes.weights == classes.units).all()
+        if n < count + p or one_of_each or (lost and n < needed):
+            raise Error(
+                f"lda needs at least {needed} rows for {count} classes and {classes.columns} columns, but "
+                f'there are {n}. Use fewer terms, or method="knn".'
+            )
+        if lost:
+            raise Error(
                 f"Within every class, {lost} is constant or is given by the other columns, so lda's "
                 "covariance is singular. Such a column tells the classes apart by itself: drop it, or use "
                 'method="logistic".'
             )
-
-        self.root = classes.whitening(
-            classes.scatters, classes.sizes.sum(), lambda lost: too_few if n < needed else singular(lost)
-        )
         self.means, self.df = classes.means @ self.root, classes.df.sum()
         self.edf = (count - 1) * (p + 1)
 
@@ -169,9 +155,7 @@ class Linear(Discriminant):
 
     def project(self, at: Points) -> Matrix:
         """The coordinates of points on the axes."""
-        x, (scaling, centre, _, shares) = replace(self.classes.x, points=at), self.axes
-        parts = each_block(lambda rows: (x[rows] - centre) @ scaling, x.shape)
-        return np.vstack([np.empty((0, len(shares))), *parts])
+        return linear_values(replace(self.classes.x, points=at), self.axes.centre, self.axes.scaling)[0]
 
     def predictor(self, labels: Labels) -> LinearClasses:
         x, width = self.classes.x, self.classes.x.points.shape[1]
@@ -210,19 +194,17 @@ class Quadratic(Discriminant):
                     f"at least {max(classes.columns, 1) + 1} rows, and it has {rows}. Use fewer terms, or "
                     f'method="{remedy}".'
                 )
-        self.roots = [self._root(k, label) for k, label in enumerate(labels)]
+        self.roots = []
+        for label, scatter, size in zip(labels, classes.scatters, classes.sizes, strict=True):
+            root, lost = classes.whitening([scatter], size)
+            if lost:
+                raise Error(
+                    f"The covariance of class {label!r} is singular: within it, {lost} is constant or is "
+                    "given by the other columns. qda needs every column to vary in every class. Drop it, or "
+                    'use method="lda".'
+                )
+            self.roots.append(root)
         self.edf = (count - 1) * (p * (p + 3) // 2 + 1)
-
-    def _root(self, k: int, label: Any) -> Matrix:
-        return self.classes.whitening(
-            [self.classes.scatters[k]],
-            self.classes.sizes[k],
-            lambda lost: (
-                f"The covariance of class {label!r} is singular: within it, {lost} is constant or is given "
-                "by the other columns. qda needs every column to vary in every class. Drop it, or use "
-                'method="lda".'
-            ),
-        )
 
     def predictor(self, labels: Labels) -> QuadraticClasses:
         classes = self.classes

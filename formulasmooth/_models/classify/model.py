@@ -32,11 +32,8 @@ from formulasmooth._state.marginal.sums import OnClasses, OnScores
 from formulasmooth._state.projection import aliasing_limits, project
 from formulasmooth._state.statistics import NominalFamily, Statistics
 
-LOCAL: dict[str, Callable[..., tuple[Tuned, Method]]] = {
-    "knn": tuned_knn,
-    "locpoly": tuned_locpoly,
-    "loess": tuned_loess,
-}
+Tuner = Callable[..., tuple[Tuned, Method]]
+LOCAL: dict[str, Tuner] = {"knn": tuned_knn, "locpoly": tuned_locpoly, "loess": tuned_loess}
 NAMES = {
     "lm": "linear regression of the class indicators",
     "logistic": "logistic regression, unpenalised",
@@ -129,7 +126,7 @@ def classify(
     described = replace(described, local=True, form=OnScores, defaults=defaults, lacks=LACKS)
     tuning = Tuning(tuned, frame.design.coordinate_names, measure="Brier score", share=labels.brier_share)
     predictor = LocalClasses(labels=labels, smoother=tuned.smoother, indicators=y)
-    state = _state(ClassWorkings(source, rule), described, predictor, tuning)
+    state = replace(_state(ClassWorkings(source, rule), described, predictor), tuning=tuning)
     _ = state.own_scores  # any warning about them belongs with fitting
     return ClassifierFit(state)
 
@@ -179,13 +176,7 @@ def _lda_plots(state: ClassifierState) -> dict[str, Callable[..., Any]]:
     return {"fit": plot_lda, "discriminants": plot_discriminants} if state.rule.axis_names else {}
 
 
-def _state(
-    workings: ClassWorkings,
-    method: Method,
-    predictor: ClassPredictor,
-    tuning: Tuning | None = None,
-    **own: Any,
-) -> ClassifierState:
+def _state(workings: ClassWorkings, method: Method, predictor: ClassPredictor, **own: Any) -> ClassifierState:
     source, rule = workings.source, workings.rule
     family = NominalFamily("multinomial", has_likelihood=isinstance(rule, Likely))
     given = {"edf": rule.edf} | own
@@ -194,9 +185,7 @@ def _state(
         given |= {"log_likelihood": -deviance / 2, "total_weight": total}
         given.setdefault("df_residual", rule.odds.observations - rule.edf)
     statistics = Statistics(source.n, family, Deferred.of(workings), given)
-    return ClassifierState(
-        source=source, method=method, predictor=predictor, statistics=statistics, tuning=tuning
-    )
+    return ClassifierState(source=source, method=method, predictor=predictor, statistics=statistics)
 
 
 def _global_rule(
@@ -237,9 +226,8 @@ def _require_usable(options: Mapping[str, Any], design: Design) -> None:
         given = {"quadrature": points != "auto", "reml": bool(reml) and not design.smooths}
         refuse_unused("without a random term", "Leave it out, or add one such as (1 | g).", **given)
     elif design.smooths or reml:
-        refuse_unused(
-            "with REML, which uses Laplace's method", "Leave it out.", quadrature=points not in ("auto", 1)
-        )
+        several = points not in ("auto", 1)
+        refuse_unused("with REML, which uses Laplace's method", "Leave it out.", quadrature=several)
 
 
 def _require_order(frame: ModelFrame, labels: Labels, table: Table) -> None:

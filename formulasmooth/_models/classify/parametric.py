@@ -39,9 +39,8 @@ class Parametric(Likely):
     def __init__(self, odds: Odds, smoother: LeastSquares, intercept: bool) -> None:
         rank, (equations, constants) = smoother.solution.rank, odds.shape
         require_size(odds, rank)
-        require_memory(
-            len(odds.codes) * (rank + 4 * odds.count), "A logistic classifier", "Use fewer rows or terms."
-        )
+        held = len(odds.codes) * (rank + 4 * odds.count)
+        require_memory(held, "A logistic classifier", "Use fewer rows or terms.")
         self.smoother, self.basis = smoother, (basis := NewtonBasis.of(smoother, intercept))
         odds = replace(odds, far_class=0 if basis.far_row is None else int(odds.codes[basis.far_row]))
         rows = odds.rows(basis.columns(smoother.points), np.arange(equations * rank).reshape(equations, rank))

@@ -12,11 +12,12 @@ from formulasmooth._base import CovarianceName, Matrix, Positions, Undefined, re
 from formulasmooth._base.errors import Error, listing, one_of, proportion, refuse_unused, whole
 from formulasmooth._formula import Table
 from formulasmooth._models.classify import report
-from formulasmooth._models.classify.discriminant import Discriminant, Linear
+from formulasmooth._models.classify.odds import ODDS
 from formulasmooth._models.mixed.result import MixedFit
 from formulasmooth._report import Block, Facts, Summary, TableBlock, degrees, number, printed
 from formulasmooth._results import basis, coefficients
 from formulasmooth._results.fit import Fit, augmented
+from formulasmooth._results.regression import Regression
 from formulasmooth._results.smooth import SmoothFit
 from formulasmooth._smoothing.classes import harden, indicators
 from formulasmooth._state import (
@@ -56,19 +57,20 @@ class ClassifierFit(Fit):
     steps = property(basis.steps)
     variance_components, random_effects = MixedFit.variance_components, MixedFit.random_effects
     is_singular = MixedFit.is_singular
+    leverage = Regression.leverage
     k, bandwidth, span = SmoothFit.k, SmoothFit.bandwidth, SmoothFit.span
 
-    def _undefined(self, member: str, owners: str) -> Undefined:
-        return Undefined(
-            f"A classifier with method={self.method!r} has no {member}. That belongs to {owners}."
-        )
+    def _only(self, member: str, *methods: str) -> ClassifierState:
+        """The state, if the method is one of those that have this member."""
+        if self.method not in methods:
+            owners = f"That belongs to {' and '.join(methods)}."
+            raise Undefined(f"A classifier with method={self.method!r} has no {member}. {owners}")
+        return self._state
 
     def _harden(self, scores: Matrix, threshold: float | None) -> Positions:
-        if threshold is not None and len(self._state.labels.classes) > 2:
-            raise Error(
-                f"threshold= needs two classes, and there are {len(self._state.labels.classes)}. "
-                "Compare the columns of predict_proba() instead."
-            )
+        if threshold is not None and (count := len(self.classes)) > 2:
+            remedy = "Compare the columns of predict_proba() instead."
+            raise Error(f"threshold= needs two classes, and there are {count}. {remedy}")
         threshold = None if threshold is None else proportion("threshold", threshold)
         return harden(self._state.predictor.probabilities(scores), threshold)
 
@@ -151,12 +153,10 @@ class ClassifierFit(Fit):
 
         Parameters
         ----------
-        new : DataFrame, optional
-            The predictors. By default, the rows of the fit.
+        new, random, new_levels
+            As for ``predict_proba``.
         threshold : float, optional
             With two classes, choose the second where its probability is above this, and not above 0.5.
-        random, new_levels : bool
-            As for ``predict_proba``.
 
         Returns
         -------
@@ -277,32 +277,18 @@ class ClassifierFit(Fit):
     @property
     def prior(self) -> pd.Series:
         """The probability that ``lda`` or ``qda`` gives each class before it sees the predictors."""
-        if not isinstance(self._state.rule, Discriminant):
-            raise self._undefined("prior", "lda and qda")
-        return pd.Series(self._state.rule.priors, index=self._state.labels.index(), name="prior", copy=True)
-
-    def _lda(self, member: str) -> Linear:
-        if self.method != "lda":
-            raise self._undefined(member, "lda")
-        return self._state.rule
-
-    def _parametric(self, member: str) -> ClassifierState:
-        if not self._state.family.has_likelihood:
-            raise self._undefined(member, "logistic and ordinal")
-        return self._state
+        return pd.Series(self._only("prior", "lda", "qda").rule.priors, self.classes, name="prior", copy=True)
 
     @property
     def group_means(self) -> pd.DataFrame:
         """For ``lda`` and ``qda``: each class's mean of each column that is not aliased. R: ``fit$means``."""
-        if not isinstance(self._state.rule, Discriminant):
-            raise self._undefined("group_means", "lda and qda")
-        classes = self._state.rule.classes
+        classes = self._only("group_means", "lda", "qda").rule.classes
         return printed(pd.DataFrame(classes.means + classes.x.shift, self.classes, classes.names))
 
     @property
     def scaling(self) -> pd.DataFrame:
         """For ``lda``: the coefficients of each discriminant, by term. R: ``fit$scaling``, up to signs."""
-        rule = self._lda("scaling")
+        rule = self._only("scaling", "lda").rule
         terms = pd.Index(rule.classes.names, name="term")
         return printed(pd.DataFrame(rule.axes.scaling, terms, rule.axis_names, copy=True))
 
@@ -316,7 +302,7 @@ class ClassifierFit(Fit):
             LD1  LD2
         0 -8.06 -0.3
         """
-        rule, rows = self._lda("discriminants"), self._state.rows_at(new)
+        rule, rows = self._only("discriminants", "lda").rule, self._state.rows_at(new)
         if new is None:
             return pd.DataFrame(rule.project(rows), rows.index.copy(), rule.axis_names)
         return pd.DataFrame(in_place(rows, rule.project(rows)), rows.input_index.copy(), rule.axis_names)
@@ -327,7 +313,7 @@ class ClassifierFit(Fit):
 
         For ``ordinal``: a Series of the slopes of the log odds of a higher class. R: ``coef``.
         """
-        own, others = coefficients_of(self._parametric("coef")), self.classes[1:]
+        own, others = coefficients_of(self._only("coef", *ODDS)), self.classes[1:]
         estimates = pd.Series(own.estimates, own.index(), copy=True)
         if self.method == "ordinal":
             return estimates.iloc[: -len(others)].rename("coef")
@@ -337,22 +323,22 @@ class ClassifierFit(Fit):
     @property
     def deviance(self) -> float:
         """For ``logistic`` and ``ordinal``: minus twice the log-likelihood. R: ``deviance``."""
-        return self._parametric("deviance").statistics.deviance
+        return self._only("deviance", *ODDS).statistics.deviance
 
     @property
     def log_likelihood(self) -> float:
         """For ``logistic`` and ``ordinal``. A row of weight w counts as w observations. R: ``logLik``."""
-        return self._parametric("log_likelihood").statistics.log_likelihood
+        return self._only("log_likelihood", *ODDS).statistics.log_likelihood
 
     @property
     def aic(self) -> float:
         """For ``logistic`` and ``ordinal``: the deviance plus twice the number of parameters. R: ``AIC``."""
-        return self._parametric("aic").statistics.information(2)
+        return self._only("aic", *ODDS).statistics.information(2)
 
     @property
     def bic(self) -> float:
         """For ``logistic`` and ``ordinal``: Schwarz's criterion, with the total weight as n. R: ``BIC``."""
-        statistics = self._parametric("bic").statistics
+        statistics = self._only("bic", *ODDS).statistics
         return statistics.information(math.log(statistics.total_weight))
 
     @property
@@ -394,18 +380,11 @@ class ClassifierFit(Fit):
         self._state.require(Feature.HAT_VALUES)
         return self._state.source.collect().series(self._state.rule.hat, "hatvalues")
 
-    @property
-    def leverage(self) -> pd.Series:
-        """Another name for ``hatvalues``."""
-        return self.hatvalues
-
     def _kept_options(self, changes: Mapping[str, Any]) -> Mapping[str, Any]:
         if ARGUMENTS[self.method] != ARGUMENTS.get(str(changes.get("method", self.method))):
             return {}
-        options = dict(super()._kept_options(changes))
-        if "|" not in changes["formula"]:  # these go with the last random term
-            options = {name: value for name, value in options.items() if name not in ARGUMENTS["ordinal"]}
-        return options
+        dropped = () if "|" in changes["formula"] else ARGUMENTS["ordinal"]  # these need a random term
+        return {name: value for name, value in super()._kept_options(changes).items() if name not in dropped}
 
     def summary(
         self,

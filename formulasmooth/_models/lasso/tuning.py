@@ -44,10 +44,8 @@ def validate(net: ElasticNet, rows: LassoRows, folds: int, seed: int) -> Validat
             ) from None
         return _deviances(rows.take(held_out), net.family, *part.coefficients(points))
 
-    if rows.x.size > THREADED_SIZE:
-        totals = np.array(list(each(total_loss, range(folds), "Cross-validating")))
-    else:
-        totals = np.array([total_loss(fold) for fold in progress(range(folds), folds, "Cross-validating")])
+    pool = rows.x.size > THREADED_SIZE
+    totals = np.array(list(each(total_loss, range(folds), "Cross-validating", pool)))
     sizes = np.bincount(fold_of, rows.weights)
     mean = totals.sum(axis=0) / sizes.sum()
     with np.errstate(over="ignore", invalid="ignore"):  # a held-out count can be vastly overestimated

@@ -45,10 +45,6 @@ class RidgePath:
         squares = self.path.lengths[self.path.cost > 0] ** 2
         return (squares.min() / margin, squares.max() * margin) if len(squares) else (1.0, 2.0)
 
-    def score(self, penalty: float) -> Score:
-        """All that GCV needs."""
-        return Score(self.path.edf(penalty), self.path.rss(penalty), math.nan, math.nan)
-
 
 class TunableRidge(Tunable):
     """Ridge regressions of one response."""
@@ -63,7 +59,7 @@ class TunableRidge(Tunable):
         """``ridge`` is the path of these rows, or of a larger data set if they are only a part of it."""
         self.points, self.weights, self.y, self.order = points, weights, y, order
         self.ridge, self.factor = ridge, ridge.factor
-        self.scored: dict[float, Score] = {}
+        self.scored: dict[float, list[float]] = {}  # the PRESS and the largest hat value of each penalty
 
     def exact_below(self, y: Matrix) -> float:
         # With an intercept, the first row of the factor holds the mean and the others hold the variance.
@@ -100,11 +96,10 @@ class TunableRidge(Tunable):
         return total_score(np.array(list(each_block(of_block, along.shape))))
 
     def expect(self, values: Sequence[float], y: Matrix) -> None:
-        table = self.row_scores(np.array(values))
-        for value, (_, _, press, largest_hat) in zip(values, table.tolist(), strict=True):
-            self.scored[value] = self.ridge.score(value)._replace(press=press, largest_hat=largest_hat)
+        self.scored.update(zip(values, self.row_scores(np.array(values))[:, 2:].tolist(), strict=True))
 
     def score(self, value: Any, y: Matrix, per_row: bool = True) -> Score:
         if per_row and value not in self.scored:
             self.expect([value], y)
-        return self.scored.get(value) or self.ridge.score(value)
+        left_out, path = self.scored.get(value, (math.nan, math.nan)), self.ridge.path
+        return Score(path.edf(value), path.rss(value), *left_out)

@@ -28,16 +28,10 @@ PIVOTS_PER_COLUMN = 2000  # a solution takes 5 to 20
 
 
 class Vertex(NamedTuple):
-    """A minimum: the rows that it passes through, its coefficients, and whether others may be as good."""
+    """A minimum: its coefficients, and whether others may be as good."""
 
-    basis: Positions
     coefficients: Vector
     tied: bool
-
-
-def check_loss(residuals: Vector, tau: float) -> Vector:
-    """``tau`` times a positive residual, and ``1 - tau`` times the size of a negative one."""
-    return residuals * (tau - (residuals < 0))
 
 
 class QuantileProblem:
@@ -69,7 +63,7 @@ class QuantileProblem:
             fitted = len(rows)
         basis, multipliers = _from_sample(self.x, self.jittered, self.lengths, leant, basis, fitted)
         tied = bool(np.minimum(multipliers, 1 - multipliers).min() < TIED + LEAN * len(self.y))
-        return Vertex(basis, passing_through(self.x, self.y, basis), tied)
+        return Vertex(passing_through(self.x, self.y, basis), tied)
 
 
 def _take(x: Matrix, rows: Positions) -> Matrix:

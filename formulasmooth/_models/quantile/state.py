@@ -11,7 +11,7 @@ from scipy.special import ndtri
 
 from formulasmooth._base import Deferred, Error, Mask, Matrix, Vector, cached, dot, serial_blas, warn
 from formulasmooth._families.gaussian import GAUSSIAN
-from formulasmooth._models.quantile.simplex import QuantileProblem, check_loss
+from formulasmooth._models.quantile.simplex import QuantileProblem
 from formulasmooth._models.solved import orthonormal, solved_state, workings_of
 from formulasmooth._smoothing import BasisSmoother, LeastSquares, Scores, linear_values, recalled
 from formulasmooth._smoothing.reweighting import typical_deviation
@@ -39,13 +39,13 @@ SINGULAR = 1e-12  # the least ratio of the eigenvalues of a matrix that can be i
 
 @dataclass(frozen=True)
 class CheckLoss(Loss):
-    """The loss that a quantile minimises."""
+    """``tau`` times a positive residual, and ``1 - tau`` times the size of a negative one."""
 
     name: ClassVar[str] = "check_loss"
     tau: float
 
     def __call__(self, residuals: Vector) -> Vector:
-        return check_loss(residuals, self.tau)
+        return residuals * (self.tau - (residuals < 0))
 
 
 class QuantileRows(ResidualRows):
@@ -143,7 +143,7 @@ def quantile_state(source: InMemory, plain: LeastSquares, tau: float) -> Regress
         parameters=rank,  # R does not count the scale
         log_likelihood=lambda own: likelihood.log_likelihood(source, own["total_loss"]),
         r_squared=partial(_share_of_loss, tau),
-        total_loss=lambda own: dot(source.frame.weights, check_loss(workings.rows.residuals, tau)),
+        total_loss=lambda own: dot(source.frame.weights, CheckLoss(tau)(workings.rows.residuals)),
         tied=saved["tied"],
         choices={"vertex": saved},
     )
@@ -160,7 +160,7 @@ def _share_of_loss(tau: float, statistics: Statistics) -> float:
     """The share of a constant's check loss that the terms remove (Koenker and Machado 1999)."""
     y, weights = statistics.workings.y, statistics.workings.rows.weights
     constant = np.quantile(y, tau, weights=weights, method="inverted_cdf")
-    return 1 - statistics["total_loss"] / (dot(weights, check_loss(y - constant, tau)) or math.nan)
+    return 1 - statistics["total_loss"] / (dot(weights, CheckLoss(tau)(y - constant)) or math.nan)
 
 
 @serial_blas()

@@ -8,7 +8,7 @@ import numpy as np
 from formulasmooth._base import Matrix, Vector, blocks, progress
 from formulasmooth._models.solved import independent_rows, passing_through
 from formulasmooth._numerics.qr import BLOCK_ROWS
-from formulasmooth._smoothing.reweighting import Psi, bisquare, median, rounding_level
+from formulasmooth._smoothing.reweighting import PSI, Psi, bisquare, median, rounding_level
 
 NORMAL_MAD = 0.6745  # the median absolute value of a standard normal, as MASS rounds it
 TOLERANCE = 1e-9  # the iterations stop at a step of this many standard errors
@@ -96,13 +96,13 @@ def m_scale(residuals: Vector, p: int, exact: float, tolerance: float, guess: fl
         scale = new if low < (new := scale * math.exp(step)) < high else (low + high) / 2
 
 
-def s_estimate(q: Matrix, y: Vector, psi: Psi, seed: int) -> MEstimate:
+def s_estimate(q: Matrix, y: Vector, seed: int) -> MEstimate:
     """The coefficients with the least M-scale, by the search of Salibian-Barrera and Yohai (2006).
 
     Each candidate passes through p random rows. They are drawn to be independent (Koller and Stahel 2017),
     as few sets would be by chance if a factor has a rare level.
     """
-    (n, p), rng, psi = q.shape, np.random.default_rng(seed), psi._replace(cutoff=S_CUTOFF)
+    (n, p), rng, psi = q.shape, np.random.default_rng(seed), PSI["bisquare"]._replace(cutoff=S_CUTOFF)
     rows = np.argsort(y, kind="stable")  # so that the order of the rows does not matter
     size = max(SEARCHED_ROWS, ROWS_PER_COLUMN * p)
     if sampled := n > size:

@@ -119,7 +119,7 @@ def method_of(call: Call) -> Method:
 
 def _mm_estimate(q: Matrix, y: Vector, seed: int) -> estimate.MEstimate:
     """The bisquare M-estimate from an S-estimate, at its scale (Yohai 1987)."""
-    start = estimate.s_estimate(q, y, PSI["bisquare"], seed)
+    start = estimate.s_estimate(q, y, seed)
     found = estimate.m_estimate(q, y, PSI["bisquare"], start.coefficients, float(start.scale))
     return exchanged(q, y, found) if recalled("exchanges", True) else found
 

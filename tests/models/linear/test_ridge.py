@@ -94,7 +94,7 @@ def test_the_merged_factors_of_parts_give_the_fit_and_its_gcv():
     parts = [reduce(x[rows], y[rows], intercept=True) for rows in (slice(3), slice(3, None))]
     path, fit = RidgePath(merge(parts), intercept=True), fs.ridge(FORMULA, CARS, penalty=2)
     assert_allclose(path.estimates(2), fit.coef)
-    assert_allclose(path.score(2)[:2], [fit.edf, fit.rss])
+    assert_allclose([path.path.edf(2), path.path.rss(2)], [fit.edf, fit.rss])
 
 
 def test_the_summary_gives_the_penalty_and_admits_the_bias():

@@ -26,6 +26,7 @@ MARGIN = 0.03  # the share of the range by which a grid passes the data, so that
 MOST_HELD = 6  # the footnote has room for the values of this many columns
 HALVINGS = 30  # of the gap between two rows, which place a step of cut() far closer than a pixel
 FEW_WHOLE = 20  # over a wider range, matplotlib's own ticks are whole numbers
+QUARTILES = (0.25, 0.5, 0.75)
 FACTORS = (*MAKE_FACTORS, "relevel", "C")
 LOGARITHMS = ("log", "log2", "log10")
 
@@ -131,6 +132,12 @@ class Column(DataColumn):
             return np.bincount(self.values).argmax()
         known = self.values[np.isfinite(self.values)]
         return np.partition(known, (len(known) - 1) // 2)[(len(known) - 1) // 2]
+
+    def representatives(self) -> Vector:
+        """The values that get a curve each: all the levels or few numbers, or else the quartiles."""
+        if len(seen := np.unique(self.values)) <= len(QUARTILES) or self.discrete:
+            return seen
+        return np.unique(np.nanquantile(self.values, QUARTILES, method="inverted_cdf"))
 
     def grid(self, rows: Any = slice(None), steps: int = STEPS) -> Vector:
         """Where to evaluate a curve through these rows: evenly, and more finely where they are dense."""

@@ -20,7 +20,6 @@ from formulasmooth._state.marginal.settings import Settings
 
 CURVE_STEPS = 50  # of the two sets of points along a numeric column
 NO_LIMITS = "This fit has no standard errors."
-QUARTILES = (0.25, 0.5, 0.75)  # a numeric ``by`` gets a curve at each
 
 
 def limits_note(level: float, covariance: str, kind: str = "limits") -> str:
@@ -65,9 +64,7 @@ def plot_means(
         settings.at[column.name] = np.sort(settings.at[column.name])
     for name in groups:
         if not columns[name].discrete:
-            seen = np.unique(columns[name].values)
-            quartiles = np.unique(np.nanquantile(columns[name].values, QUARTILES, method="inverted_cdf"))
-            settings.at.setdefault(name, seen if len(seen) <= len(QUARTILES) else quartiles)
+            settings.at.setdefault(name, columns[name].representatives())
     grid, form = (
         Grid(settings, names, groups, weights),
         linear_form(state, CovarianceChoice(cov, cluster, lags, strata)),

@@ -54,10 +54,8 @@ def plot(state: FitState, kind: Any, ax: Any, options: Mapping[str, Any]) -> Any
         coefficients_of(state)  # a classifier then has none, and this says why
     if not isinstance(kind, str) or kind not in known:
         hint = " Pass an Axes by name, as ax=." if hasattr(kind, "figure") else ""
-        raise Error(
-            f"A {state.call.function.__name__} fit has no plot of kind {kind!r}. "
-            f"Choose from {', '.join(map(repr, known))}.{hint}"
-        )
+        remedy = f"Choose from {', '.join(map(repr, known))}.{hint}"
+        raise Error(f"A {state.call.function.__name__} fit has no plot of kind {kind!r}. {remedy}")
     if kind in ("weights", "matrix"):
         state.require(Feature.SMOOTHER_MATRIX)
     if kind not in WITHOUT_ROWS:

@@ -118,8 +118,6 @@ def _along(columns: Columns, term: RandomTerm, x: str | None) -> str:
     named = dict.fromkeys([*slopes, *columns.continuous, *columns.discrete])
     choices = [name for name in named if name in columns.needed and name not in columns.at]
     if not choices:
-        raise Error(
-            f"The fit has no predictor along which to draw the levels of {term.group}. "
-            'Use plot("random_effects").'
-        )
+        remedy = 'Use plot("random_effects").'
+        raise Error(f"The fit has no predictor along which to draw the levels of {term.group}. {remedy}")
     return one_of("x", choices[0] if x is None else x, choices)

@@ -77,10 +77,8 @@ def _targets(columns: Columns, name: str | None, at: Any) -> pd.DataFrame:
         return columns.frame({each: columns[each].values[rows] for each in columns.needed}, len(rows))
     if not (isinstance(at, Mapping) or hasattr(at, "columns")):
         if name is None:
-            raise Error(
-                f"at={at!r} does not say which column it means. Pass a frame or a dict with any of "
-                f"{listing(columns.predictors) or 'no columns'}."
-            )
+            remedy = f"Pass a frame or a dict with any of {listing(columns.predictors) or 'no columns'}."
+            raise Error(f"at={at!r} does not say which column it means. {remedy}")
         at = {name: at if np.ndim(at) else [at]}
     table = Table.of(at)
     if isinstance(at, Mapping):

@@ -222,10 +222,8 @@ def plot_terms(
     response = Response(columns)
     band, band_note = band_of(state, interval, level, robust)
     if state.coefficients and interval not in (None, "confidence"):
-        raise Error(
-            f'A term takes interval="confidence" or None, not {interval!r}. '
-            'For the whole fit along one column, pass x= to plot("fit").'
-        )
+        remedy = 'For the whole fit along one column, pass x= to plot("fit").'
+        raise Error(f'A term takes interval="confidence" or None, not {interval!r}. {remedy}')
     one_of("robust", robust, (False, True))
     chosen = columns.chosen(x)
     terms = {part: _terms(columns, part) for part in ("", *state.design.parts)}

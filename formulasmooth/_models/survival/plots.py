@@ -22,7 +22,6 @@ from formulasmooth._plots.drawing.curves import Curve, coloured, curves, line
 from formulasmooth._plots.drawing.looks import COLOURS, GUIDE, MOST_NAMED, Look
 from formulasmooth._plots.drawing.points import Cloud
 from formulasmooth._plots.drawing.scales import LITERAL, Scale, name_axes, shortened
-from formulasmooth._plots.estimates import QUARTILES
 from formulasmooth._plots.terms import MOST_PANELS
 from formulasmooth._report import number, p_values
 from formulasmooth._state import FitState, require_interval
@@ -155,9 +154,7 @@ def plot_predicted(
         raise Error(f"x takes one column here, not {x!r}.")
     varied, labels = {}, [""]
     for name in names:
-        values = np.unique(columns[name].values)
-        if len(values) > len(QUARTILES) and not columns[name].discrete:
-            values = np.unique(np.nanquantile(columns[name].values, QUARTILES, method="inverted_cdf"))
+        values = columns[name].representatives()
         varied, labels = {name: values}, list(map(columns[name].text, values))
     predicted = curves_of(state, columns.frame(varied, len(labels)), not state.design.has_random_effects)
     start, times = state.frame.y[:, 0].min(), None

@@ -29,10 +29,8 @@ def panels(ax: Any, count: int, *, surface: bool = False) -> Any:
         if not all(isinstance(each, Axes) for each in given):
             raise Error(f"ax must be a matplotlib Axes or an array of them, not a {type(ax).__name__}.")
         if len(given) < count:
-            raise Error(
-                f"This plot has {count} panels, and ax holds {len(given)}. "
-                f"Pass an array of Axes, such as plt.subplots(1, {count})[1]."
-            )
+            remedy = f"Pass an array of Axes, such as plt.subplots(1, {count})[1]."
+            raise Error(f"This plot has {count} panels, and ax holds {len(given)}. {remedy}")
         if not surface and any(each.name == "3d" for each in given[:count]):
             raise Error(
                 "ax is 3D, but this plot is flat. Only one regression or density of two numeric variables "

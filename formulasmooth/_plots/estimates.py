@@ -90,7 +90,7 @@ def plot_means(
             line.set(linestyle=look.dashes, linewidth=1.2)
     if column.discrete or classes:
         legend(ax, heading, outside=True)  # matplotlib would not keep it clear of the bars or bands
-    note(ax, limits_note(level, form.covariance_name) if has_limits else NO_LIMITS)
+    note(ax, limits_note(level, form.chosen.name if form.chosen else "") if has_limits else NO_LIMITS)
     note(ax, *(f"{text}." for text in grid.sentences()))
     return ax
 

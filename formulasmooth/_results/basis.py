@@ -99,6 +99,11 @@ class BasisFit(Regression):
         if not (names := [own.names[j] for j in shown.tolist()]):
             return Text(["No Coefficients"])
         table = coefficient_table(names, np.array(chosen.tests())[:, shown], chosen.df, title)
+        if chosen.df_differ or getattr(chosen.predictor, "satterthwaite", None):
+            each = np.where(np.isnan(own.estimates), np.nan, chosen.coefficient_df)[shown]
+            df = ["NA" if np.isnan(value) else f"{value:.3f}" for value in each]
+            cells = [[*row[:2], text, *row[2:]] for row, text in zip(table.cells, df, strict=True)]
+            table = table._replace(headings=[*table.headings[:2], "df", *table.headings[2:]], cells=cells)
         if not chosen.name:
             return table
         return table._replace(footer=[*table.footer, f"Standard errors: {chosen.name}"])

@@ -61,7 +61,7 @@ def tidy(
     if Feature.STANDARD_ERRORS not in state.method.lacks:
         tests = chosen.tests()
         columns["std_error"] = tests.std_error
-        if state.design.random and state.method.additive_errors:
+        if chosen.df_differ or (state.design.random and state.method.additive_errors):
             columns["df"] = np.where(np.isnan(chosen.values), np.nan, chosen.coefficient_df)
         columns |= {"statistic": tests.statistic, "p_value": tests.p_value}
     if level is not None:  # without a sandwich, a model may have better limits than Wald's

@@ -4,8 +4,8 @@ from formulasmooth._state.additive import terms_of
 from formulasmooth._state.aliases import alias_table, aliased_columns
 from formulasmooth._state.call import Call
 from formulasmooth._state.coefficients import CoefficientPath, Coefficients
-from formulasmooth._state.covariance import CovarianceChoice, Sandwich, sandwich
-from formulasmooth._state.equations import RowEquations, SmootherEquations
+from formulasmooth._state.covariance import CovarianceChoice, sandwich
+from formulasmooth._state.equations import RowEquations, Sandwich, SmootherEquations
 from formulasmooth._state.estimates import Estimates, coefficients_of, estimates_of, has_errors, wald_frame
 from formulasmooth._state.fit import FitState, PartColumns, Selection, parts_of
 from formulasmooth._state.intervals import canonical_order

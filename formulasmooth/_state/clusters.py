@@ -18,7 +18,7 @@ from formulasmooth._formula.labels import tidy
 from formulasmooth._formula.untidy import refuse_lookalike_groups
 from formulasmooth._numerics import is_nested, triangle_of
 from formulasmooth._smoothing.covariance import cluster_sums, totals_by
-from formulasmooth._state.equations import Equations
+from formulasmooth._state.equations import Equations, Sandwich
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.likelihood import FittedRows
 from formulasmooth._state.regression import RegressionState
@@ -38,11 +38,8 @@ class CellScores(NamedTuple):
     df_residual: float  # for the correction of HC1
 
 
-def clustered(equations: Equations, cluster: Any, kind: str | None) -> tuple[Matrix, str, float]:
-    """A root of the covariance, its name and its df.
-
-    R: ``sandwich::vcovCL``. With absorbed factors, the corrections and the df are fixest's.
-    """
+def clustered(equations: Equations, cluster: Any, kind: str | None) -> Sandwich:
+    """R: ``sandwich::vcovCL``. With absorbed factors, the corrections and the df are fixest's."""
     state = equations.state
     ways, absorbed = _ways(state, cluster), bool(state.design.absorbed)
     # As in R's sandwich, a glm is by default not corrected for the number of coefficients.
@@ -75,7 +72,7 @@ def clustered(equations: Equations, cluster: Any, kind: str | None) -> tuple[Mat
     name = f"clustered{_by(ways)} ({' and '.join(map(str, counts))} clusters, {kind})"
     name += "" if normal else f", with tests on {min(counts) - 1} df"
     root = equations.completed(meat * math.sqrt(correction), nested)
-    return root, name, math.inf if normal else min(counts) - 1
+    return Sandwich(root, name, math.inf if normal else min(counts) - 1)
 
 
 def _residual_df(equations: Equations, clusters: Sequence[Positions]) -> float:

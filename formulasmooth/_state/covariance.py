@@ -12,18 +12,10 @@ from formulasmooth._report import counted, number
 from formulasmooth._smoothing import one_minus
 from formulasmooth._smoothing.covariance import HC_TYPES, Run, andrews, run_of
 from formulasmooth._state.clusters import clustered
-from formulasmooth._state.equations import Equations, SmootherEquations
+from formulasmooth._state.equations import Equations, Sandwich, SmootherEquations
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.method import Feature
 from formulasmooth._state.source import InMemory
-
-
-class Sandwich(NamedTuple):
-    """A root of the covariance of the predictor's own estimates, its name, and the df that it rests on."""
-
-    root: Matrix
-    name: str
-    df: float
 
 
 class CovarianceChoice(NamedTuple):
@@ -60,7 +52,7 @@ def sandwich(state: FitState, choice: CovarianceChoice) -> Sandwich | None:
         raise Error(f'cluster= goes with cov="HC0" or "HC1", not with cov={cov!r}.')
     equations = _equations(state)
     if cluster is not None:
-        return Sandwich(*clustered(equations, cluster, cov))
+        return clustered(equations, cluster, cov)
     if cov == "HAC":
         meat, name = _andrews(equations) if lags is None else _newey_west(equations, whole("lags", lags, 0))
     else:

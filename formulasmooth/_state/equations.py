@@ -7,7 +7,7 @@ of the estimates is to first order ``root`` times the total of the scores.
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -22,6 +22,33 @@ from formulasmooth._state.workings import EffectsOnRows, RandomEffects
 
 RowsOn = Callable[[InMemory], ResponseRows]
 LinearMap = Callable[[Matrix], Matrix]
+
+
+class SmallSample(Protocol):
+    """Degrees of freedom that differ from one combination of the coefficients to another."""
+
+    def combination_df(self, matrix: Matrix) -> Vector:
+        """Those of each row's combination."""
+
+    def hypothesis(self, matrix: Matrix) -> tuple[float, float]:
+        """The denominator df of the F test that they are all zero, and the factor on Wald's statistic."""
+
+
+class Sandwich(NamedTuple):
+    """A root of the covariance of the predictor's own estimates, its name, and the df that it rests on."""
+
+    root: Matrix
+    name: str
+    df: float  # with a small-sample adjustment, the fewest that any coefficient has
+    adjustment: SmallSample | None = None
+
+    def combination_df(self, matrix: Matrix) -> Vector:
+        """The df of each row's combination of the coefficients."""
+        return (
+            self.adjustment.combination_df(matrix)
+            if self.adjustment
+            else np.full(len(matrix), float(self.df))
+        )
 
 
 class Equations(ABC):

@@ -48,21 +48,30 @@ class Estimates:
         root[~np.isfinite(self.values)] = np.nan
         return root
 
+    @property
+    def df_differ(self) -> bool:
+        """Whether each combination of the coefficients has degrees of freedom of its own."""
+        return bool(
+            self._sandwich.adjustment if self._sandwich else getattr(self.predictor, "satterthwaite", 0)
+        )
+
     @cached
     def coefficient_df(self) -> Vector:
         """The degrees of freedom of each coefficient's test and limits."""
-        if self.name or getattr(self.predictor, "satterthwaite", None) is None:
+        if not self.df_differ:
             return np.full(len(self.values), float(self.df))
         return self.combination_df(np.eye(len(self.values)))
 
     def combination_df(self, matrix: Matrix) -> Vector:
         """The degrees of freedom of each row's linear combination of the coefficients."""
-        return np.full(len(matrix), float(self.df)) if self.name else self.predictor.combination_df(matrix)
+        return (self._sandwich or self.predictor).combination_df(matrix)
 
-    def hypothesis_df(self, matrix: Matrix) -> float:
-        """The denominator df of the F test that all these combinations are zero."""
+    def hypothesis(self, matrix: Matrix) -> tuple[float, float]:
+        """The denominator df of the F test that all these combinations are zero, and a factor on that F."""
+        if self._sandwich and self._sandwich.adjustment:
+            return self._sandwich.adjustment.hypothesis(matrix)
         df = self.df if self.name else self.predictor.hypothesis_df(matrix)
-        return df if math.isfinite(df) else self.state.statistics.df_residual
+        return df if math.isfinite(df) else self.state.statistics.df_residual, 1.0
 
     def tests(self) -> CoefficientTests:
         """The Wald test that each coefficient is zero."""

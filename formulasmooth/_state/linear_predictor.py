@@ -22,6 +22,7 @@ class Variance(NamedTuple):
 
     root: Matrix | None = None  # of a sandwich covariance of the coefficients, which then gives it
     robust: bool = False  # whether each row's variance is estimated from its own residual
+    adjustment: Any = None  # the sandwich's ``SmallSample``, if it has one
 
     @property
     def is_own(self) -> bool:

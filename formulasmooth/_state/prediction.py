@@ -12,6 +12,7 @@ from formulasmooth._base import Error, Matrix, Vector, blocks, one_of, proportio
 from formulasmooth._base.errors import refuse_unused
 from formulasmooth._families import Family
 from formulasmooth._formula import DesignRows, Table
+from formulasmooth._numerics import each_block
 from formulasmooth._smoothing import bands, thinning
 from formulasmooth._smoothing.protocol import BLOCK_NUMBERS
 from formulasmooth._state import intervals, linear_predictor as estimates
@@ -68,7 +69,7 @@ def predict(
     variance, df = (Variance(robust=robust), state.statistics.dispersion_df) if interval else (None, math.nan)
     has_root = type == "terms" or Feature.PREDICTION_COVARIANCE not in state.method.lacks
     if robust and state.coefficients and has_root:
-        root, _, df = robust_sandwich(state)
+        root, _, df, _ = robust_sandwich(state)
         variance = Variance(root, robust)
     elif interval and state.coefficients and not state.source.in_memory:
         _ = state.linear.covariance.value  # each worker would otherwise compute it again
@@ -81,7 +82,7 @@ def predict(
         if type != "terms":
             state.require(Feature.PREDICTION_COVARIANCE)
     if chosen := sandwich(state, choice):
-        variance, df = Variance(chosen.root), chosen.df
+        variance, df = Variance(chosen.root, adjustment=chosen.adjustment), chosen.df
     table = kind(state, type, interval, level, random, new_levels, slope, variance, df).table
     if new is None:
         return state.source.map(table, **{"new weights": weights})
@@ -132,7 +133,11 @@ class Predictions:
         if variance is None:
             return {"fit": fit}
         multiple, total = self.quantile(self.df), spread
-        if self.interval == "simultaneous":
+        if variance.adjustment:
+            points = (self.slope or state).points(rows)
+            each = each_block(lambda block: variance.adjustment.combination_df(points[block]), points.shape)
+            multiple = self.quantile(np.concatenate([np.empty(0), *each]))
+        elif self.interval == "simultaneous":
             multiple = max(multiple, self.band(None if isinstance(data, InMemory) else rows, variance.robust))
         elif self.interval == "prediction":
             common = state.dispersion, state.df_residual

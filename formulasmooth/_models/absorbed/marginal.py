@@ -1,6 +1,5 @@
 """Weighted sums of the predictions of a fit with absorbed factors."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,13 +9,12 @@ from formulasmooth._base import Mask, Matrix, Vector, cached
 from formulasmooth._formula import DesignRows, Grouping
 from formulasmooth._models.absorbed.absorber import largest_first
 from formulasmooth._smoothing.relations import RELATION_TOLERANCE
-from formulasmooth._state import CovarianceChoice, Feature, LinearForm, Sandwich, sandwich
+from formulasmooth._state import CovarianceChoice, Feature, LinearForm, sandwich
 from formulasmooth._state.combined import CombinedPredictor, require_absorbed_levels
 from formulasmooth._state.marginal.sums import OnBasis, OnParts, Reader
 from formulasmooth._state.regression import RegressionState
 
 CANCELLED = 1e-12  # weights on the levels that add up to less than this in size are rounding error
-OWN = Sandwich(np.empty((0, 0)), "", math.nan)  # it stands for the model's own covariance
 
 
 class OnEffects(LinearForm):
@@ -33,7 +31,7 @@ class OnEffects(LinearForm):
     def __init__(self, state: RegressionState, choice: CovarianceChoice) -> None:
         self.predictor = state.linear
         self.p = len(self.predictor.estimates)
-        self.root, self.covariance_name, self.covariance_df = sandwich(state, choice) or OWN
+        self.chosen = sandwich(state, choice)
         groupings, effects = self._levels()
         self.parameters = np.r_[self.predictor.estimates, effects]
         super().__init__(state, len(self.parameters))
@@ -73,8 +71,14 @@ class OnEffects(LinearForm):
         return rows @ self.parameters
 
     def spread(self, rows: Matrix) -> Matrix:
-        root = self.root if self.covariance_name else self.predictor.root
-        return (rows[:, : self.p] - rows[:, self.p :] @ self.predictor.solved.x_effects) @ root
+        return self._of_coefficients(rows) @ (self.chosen or self.predictor).root
+
+    def df(self, rows: Matrix) -> Vector:
+        return super().df(self._of_coefficients(rows) if self.chosen and self.chosen.adjustment else rows)
+
+    def _of_coefficients(self, rows: Matrix) -> Matrix:
+        """The gradients in the coefficients, with which the effects move."""
+        return rows[:, : self.p] - rows[:, self.p :] @ self.predictor.solved.x_effects
 
     def _of_effects(self, rows: Matrix) -> Matrix:
         """The gradients in the effects that are eliminated."""
@@ -89,7 +93,7 @@ class OnEffects(LinearForm):
         gradients = self._of_effects(rows)
         out = np.zeros(gradients.shape)
         if (needed := np.abs(gradients).sum(axis=1) > CANCELLED).any():
-            if self.covariance_name:
+            if self.chosen:
                 self.state.require(Feature.PREDICTION_COVARIANCE)
             out[needed] = self.state.dispersion * self._solved(gradients[needed].T).T
         return out
@@ -134,12 +138,12 @@ class OnGroups(OnEffects):
         return out
 
     def spread(self, rows: Matrix) -> Matrix:
-        if self.covariance_name:
-            return rows[:, : self.p] @ self.root
+        if self.chosen:
+            return rows[:, : self.p] @ self.chosen.root
         return self._placed(rows) @ np.vstack([self.predictor.dense.root, self.predictor.dense_effect_root])
 
     def _of_effects(self, rows: Matrix) -> Matrix:
-        return super()._of_effects(rows) if self.covariance_name else self._placed(rows)[:, self.dense :]
+        return super()._of_effects(rows) if self.chosen else self._placed(rows)[:, self.dense :]
 
     def _solved(self, right: Matrix) -> Matrix:
         return self.predictor.elimination.coefficients(right)

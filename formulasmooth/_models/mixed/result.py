@@ -1,17 +1,15 @@
 """The result of ``lmer`` and ``glmer``."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from formulasmooth._base import one_of
 from formulasmooth._models.glm.result import GlmFit, options_for_update, poisson_limit_notes
 from formulasmooth._models.joint.report import limit_notes, part_blocks
 from formulasmooth._models.mixed import effects, report
-from formulasmooth._report import Block, TableBlock, Text, printed
+from formulasmooth._report import Block, Text, printed
 from formulasmooth._report.summary import quartile_table, quartiles
 from formulasmooth._results import basis
 from formulasmooth._results.basis import BasisFit
@@ -125,13 +123,6 @@ class MixedFit(BasisFit):
         if state.family.is_joint:
             return [*heading, random, *part_blocks(state, chosen)]
         table = self._coefficient_table(chosen, "Fixed effects:")
-        if state.method.additive_errors and isinstance(table, TableBlock):
-            df = np.where(np.isnan(self._coefficients.estimates), math.nan, chosen.coefficient_df)
-            shown = ["NA" if math.isnan(value) else f"{value:.3f}" for value in df]
-            table = table._replace(
-                headings=[*table.headings[:2], "df", *table.headings[2:]],
-                cells=[[*row[:2], own, *row[2:]] for row, own in zip(table.cells, shown, strict=True)],
-            )
         residuals = quartile_table("Scaled residuals:", quartiles(state.rows.pearson / state.sigma))
         correlations = report.correlation_blocks(list(self._coefficients.names), chosen.root)
         return [*heading, residuals, random, table, *correlations]

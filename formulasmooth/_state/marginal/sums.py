@@ -5,7 +5,6 @@ other smoother it is a row of S, and the parameters are the responses. A weighte
 therefore the same sum of rows, and so is the gradient of a weighted sum of means.
 """
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -20,7 +19,8 @@ from formulasmooth._formula.rates import linear_rates
 from formulasmooth._numerics.local_steps import STEP
 from formulasmooth._smoothing.protocol import BLOCK_NUMBERS
 from formulasmooth._state.class_predictor import ClassPredictor, LinearClasses
-from formulasmooth._state.covariance import CovarianceChoice, Sandwich, sandwich
+from formulasmooth._state.covariance import CovarianceChoice, sandwich
+from formulasmooth._state.equations import Sandwich
 from formulasmooth._state.estimates import has_errors
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.regression import RegressionState
@@ -41,7 +41,7 @@ class Estimated(NamedTuple):
 class LinearForm(ABC):
     """A fit's linear predictor as a linear function of its parameters, whose covariance is known."""
 
-    covariance_name, covariance_df = "", math.nan  # of a covariance that is not the model's own
+    chosen: Sandwich | None = None  # a covariance that is not the model's own
     absorbed: Sequence[tuple[Grouping, slice]] = ()  # the columns of each absorbed factor's levels
     classes: pd.Index | None = None  # if a mean has a value for each
     undetermined_reason: str
@@ -98,8 +98,9 @@ class LinearForm(ABC):
 
     def df(self, rows: Matrix) -> Vector:
         """The degrees of freedom of each row's product."""
-        df = self.covariance_df if self.covariance_name else self.state.statistics.dispersion_df
-        return np.full(len(rows), float(df))
+        if self.chosen:
+            return self.chosen.combination_df(rows)
+        return np.full(len(rows), float(self.state.statistics.dispersion_df))
 
     def estimates(self, values: Vector, rows: Matrix, spread: Matrix | None = None) -> Estimated:
         """The errors of values whose gradients are these rows. ``spread`` may be given if it is at hand."""
@@ -123,13 +124,13 @@ class OnBasis(LinearForm):
 
     def __init__(self, state: FitState, choice: CovarianceChoice) -> None:
         self.predictor = predictor = cast(RegressionState, state).linear
-        chosen = sandwich(state, choice) or Sandwich(predictor.root, "", predictor.df)
-        self.root, self.covariance_name, self.covariance_df = chosen
+        self.chosen = sandwich(state, choice)
+        self.root = (self.chosen or predictor).root
         super().__init__(state, len(self.root))
         self.shift, self.parameters = predictor.shift, predictor.estimates
 
     def df(self, rows: Matrix) -> Vector:
-        return super().df(rows) if self.covariance_name else self.predictor.combination_df(rows)
+        return (self.chosen or self.predictor).combination_df(rows)
 
     def reader(self, rows: DesignRows) -> Reader:
         return self.state.points(rows).__getitem__
@@ -233,8 +234,8 @@ class OnClasses(OnPredictors):
         self.classes: pd.Index = predictor.labels.index("class")
         self.shift, self.matrix, self.constants, root = self._linear(state)
         has_errors(state, needed=choice.is_given)
-        chosen = sandwich(state, choice) or Sandwich(root, "", np.inf)
-        self.root, self.covariance_name, self.covariance_df = chosen
+        self.chosen = sandwich(state, choice)
+        self.root = self.chosen.root if self.chosen else root
         LinearForm.__init__(self, state, len(self.shift))
         self.parameters = self.matrix.T.ravel()
         self.gradient_size = len(self.classes) * self.matrix.size

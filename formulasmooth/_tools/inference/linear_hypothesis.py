@@ -81,14 +81,16 @@ def linear_hypothesis(
         )
     _require_independent(matrix)
     chosen = estimates_of(state, CovarianceChoice(cov, cluster, lags, strata))
-    df_residual = chosen.hypothesis_df(matrix) if cluster is None else chosen.df
+    df_residual, factor = chosen.hypothesis(matrix) if cluster is None or chosen.df_differ else (chosen.df, 1)
     chisq = wald(matrix[:, known] @ estimates[known] - system[:, -1], matrix[:, known] @ chosen.root[known])
-    if math.isnan(chisq) or (cluster is not None and count > df_residual):
+    if math.isnan(chisq) or (
+        cluster is not None and (factor <= 0 if chosen.df_differ else count > df_residual)
+    ):
         raise Error(
             f"The covariance of these {count} combinations is singular, so they cannot be tested together. "
             "The fit needs residual variation, and clustered errors need more clusters than equations."
         )
-    df, saved = np.array([math.nan, count]), np.array([math.nan, chisq])
+    df, saved = np.array([math.nan, count]), np.array([math.nan, chisq * (factor if test == "F" else 1)])
     columns: dict[str, Any] = {"df_residual": [df_residual + count, df_residual], "df": df}
     if state.method.additive_errors and state.method.unpenalised and not chosen.name:
         rss, squares = state.statistics.deviance, saved * state.statistics.dispersion

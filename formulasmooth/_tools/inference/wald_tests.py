@@ -36,7 +36,8 @@ def wald_table(hypotheses: dict[str, tuple[Estimates, Matrix]], test: str) -> pd
         used = np.flatnonzero(own.any(axis=0))
         if len(own) and not np.isinf(estimates.values[used]).any():
             chisq = wald(own[:, used] @ estimates.values[used], own[:, used] @ estimates.root[used])
-            rows.append((len(own), chisq, estimates.hypothesis_df(own)))
+            den, factor = estimates.hypothesis(own)
+            rows.append((len(own), chisq * (factor if test == "F" else 1), den))
         else:
             rows.append((len(own), math.nan, math.nan))
     df, statistics, den_df = np.reshape(rows, (-1, 3)).T

@@ -34,8 +34,8 @@ def method_lines(form: LinearForm, level: float, scale: str, adjustment: str = "
     lines = [f"Scale: {scale}", f"Adjustment: {adjustment}"]
     if has_errors(form.state, needed=level != 0.95):
         lines.append(f"Confidence level: {level:g}")
-        if form.covariance_name:
-            lines.append(f"Standard errors: {form.covariance_name}")
+        if form.chosen:
+            lines.append(f"Standard errors: {form.chosen.name}")
     return lines
 
 

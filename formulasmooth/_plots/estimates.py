@@ -65,10 +65,8 @@ def plot_means(
     for name in groups:
         if not columns[name].discrete:
             settings.at.setdefault(name, columns[name].representatives())
-    grid, form = (
-        Grid(settings, names, groups, weights),
-        linear_form(state, CovarianceChoice(cov, cluster, lags, strata)),
-    )
+    grid = Grid(settings, names, groups, weights)
+    form = linear_form(state, CovarianceChoice(cov, cluster, lags, strata))
     table, values = cell_means(grid, form, on, level), grid.values[column.name]
     places = np.arange(len(values), dtype=float) if column.discrete else values
     scale = Scale(column.name, settings.texts({column.name: values})) if column.discrete else column.scale

@@ -10,7 +10,7 @@ from scipy.special import stdtrit
 
 from formulasmooth._base import Mask, Matrix, Positions, Vector, cached, progress, require_memory
 from formulasmooth._base.errors import Error, listing, one_of, warn
-from formulasmooth._formula import DesignRows, Grouping
+from formulasmooth._formula import DesignRows, Grouping, Term
 from formulasmooth._state.marginal.scale import ClassScale, MeanScale
 from formulasmooth._state.marginal.settings import MOST_LISTED, Settings, crossed
 from formulasmooth._state.marginal.sums import LinearForm
@@ -32,6 +32,8 @@ class Grid:
         self.proportional = one_of("weights", weights, ("equal", "proportional")) == "proportional"
         self.values = {name: self._values(name) for name in settings.needed}
         self.shown, self.basis_terms = [*of, *by], self.state.predictor.basis_terms(self.state.design)
+        whole = Term("", frozenset(each.name for each in self.state.design.variables), slice(None))
+        self.terms = [whole] if self.basis_terms is None else self.basis_terms  # a local fit is one term
         others = [name for name in settings.needed if name not in self.shown]
         self.averaged = [name for name in others if len(self.values[name]) > 1]
         self.held = [name for name in others if name not in self.averaged]
@@ -63,13 +65,6 @@ class Grid:
         """Every combination of these columns, with the first varying fastest."""
         return crossed({name: self.values[name] for name in names})
 
-    @cached
-    def terms(self) -> list[tuple[frozenset[str], Any]]:
-        """The data columns that each term reads, and its columns in the basis. A local fit is one term."""
-        if self.basis_terms is None:
-            return [(frozenset(self.settings.predictors), slice(None))]
-        return [(self.settings.columns_of(term.variables), term.columns) for term in self.basis_terms]
-
     def rows(self, form: LinearForm) -> tuple[Matrix, Vector]:
         """The row of the form and the offset for each cell, averaged over the other columns.
 
@@ -77,10 +72,10 @@ class Grid:
         """
         count, varied = self.size(self.shown), {*self.shown, *self.averaged}
         self._require_room(count, form.width)
+        reads = [(self.settings.columns_of(term.variables) & varied, term.columns) for term in self.terms]
         parts: dict[frozenset[str], list[Any]] = {}
-        for reads, columns in sorted(self.terms, key=lambda term: -len(term[0] & varied)):
-            home = next((names for names in parts if reads & varied <= names), reads & varied)
-            parts.setdefault(home, []).append(columns)
+        for own, columns in sorted(reads, key=lambda term: -len(term[0])):
+            parts.setdefault(next((names for names in parts if own <= names), own), []).append(columns)
         for names in parts:
             self._require_room(self.size(list(names)), len(self.values))
         out = np.empty((count, form.width))
@@ -97,20 +92,14 @@ class Grid:
                 cell, member = np.divmod(np.arange(*block.indices(len(rows))), len(weights))
                 values = read(block) * weights[member, None]
                 for name, mask in empty.items():
-                    for columns in self._columns_with(name):
-                        values[mask[block], columns] = np.nan
+                    for term in (term for term in self.terms if name in term.variables):
+                        values[mask[block], term.columns] = np.nan
                 values[weights[member] == 0] = 0  # a combination without weight may well have no fit
                 starts = np.flatnonzero(np.diff(cell, prepend=-1))
                 averages[cell[starts]] += np.add.reduceat(values, starts)
             for columns in terms:
                 out[:, columns] = averages[:, columns][place]
         return out, self._offsets(form, count)
-
-    def _columns_with(self, variable: str) -> list[Any]:
-        """The columns in the basis of each term that has this variable."""
-        if self.basis_terms is None:
-            return [slice(None)]
-        return [term.columns for term in self.basis_terms if variable in term.variables]
 
     def _offsets(self, form: LinearForm, count: int) -> Vector:
         if not (offsets := self.state.design.parsed.all_offsets):
@@ -206,9 +195,9 @@ class Grid:
         """A caution if what is compared interacts with a column that is averaged over or at its mean."""
         hidden = [name for name in (*self.averaged, *self.held) if name not in self.settings.at]
         hidden += [name for name in self.averaged if name in self.settings.at]
-        notes = []
+        reads, notes = [self.settings.columns_of(term.variables) for term in self.terms], []
         for name in self.of:
-            partners = {other for reads, _ in self.terms if name in reads for other in reads}
+            partners = {other for own in reads if name in own for other in own}
             if found := [other for other in hidden if other in partners]:
                 notes.append(
                     f"{name} interacts with {listing(found)}, so its effect differs from one value to "

@@ -103,7 +103,9 @@ def _reproduced(small: RegressionState, large: RegressionState) -> LeastSquares 
     if not large.method.local:
         return None
     line = least_squares(frame.rows, small.y, frame.weights, intercept=frame.design.intercept)
-    return line if reproduces(small.smoother, line.apply(small.y)) else None
+    trend = line.apply(small.y)
+    total = small.smoother.weights @ (trend - trend.mean()) ** 2
+    return line if _rss(small.smoother, trend) <= REPRODUCED * total else None
 
 
 def _notes(states: Sequence[RegressionState], frame: pd.DataFrame) -> list[str]:
@@ -180,11 +182,6 @@ def _residuals(smoother: Smoother, y: Matrix) -> Matrix:
 
 def _rss(smoother: Smoother, y: Matrix) -> float:
     return float(np.square(_residuals(smoother, y)).sum())
-
-
-def reproduces(smoother: Smoother, y: Vector) -> bool:
-    """Whether smoothing leaves this response as it is."""
-    return _rss(smoother, y) <= REPRODUCED * float(smoother.weights @ (y - y.mean()) ** 2)
 
 
 def _beyond(shared: LeastSquares | None, model: Model, y: Vector) -> tuple[float, float]:

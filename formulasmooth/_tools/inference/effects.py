@@ -17,7 +17,7 @@ from formulasmooth._state import Call, FitState, TermTest
 Variables = frozenset[str]
 
 
-def of_part(part: str, name: str) -> str:
+def _of_part(part: str, name: str) -> str:
     return f"{part}~{name}" if part else name
 
 
@@ -32,11 +32,11 @@ class Effect(NamedTuple):
     @classmethod
     def of(cls, names: Iterable[str], part: str = "") -> "Effect":
         ordered = tuple(names)
-        return cls(ordered, frozenset(of_part(part, name) for name in ordered), part=part)
+        return cls(ordered, frozenset(_of_part(part, name) for name in ordered), part=part)
 
     @property
     def name(self) -> str:
-        return of_part(self.part, ":".join(self.names))
+        return _of_part(self.part, ":".join(self.names))
 
     @property
     def text(self) -> str:
@@ -64,7 +64,7 @@ def _effects(design: Design, part: str, spelt: Mapping[str, str]) -> list[Effect
         else:
             parts = {f"{smooth.kind}({','.join(own)}){by}"}
         parts.update(spelt[factor.name] for factor in design.factors if factor.name == smooth.by)
-        name, margins = smooth.name.removeprefix(f"{part}~") + by, (of_part(part, each) for each in parts)
+        name, margins = smooth.name.removeprefix(f"{part}~") + by, (_of_part(part, each) for each in parts)
         out.append(Effect((name,), frozenset(margins), call.whole.name, part))
     return out
 
@@ -172,7 +172,7 @@ def formulas_without(frame: ModelFrame, call: Call, held: Mask) -> dict[str, str
 
 
 def scope_without(frame: ModelFrame, scope: str, held: Mask) -> str:
-    """Those of the parts that a scope names, as a scope."""
+    """The same for the parts that a scope names, as a scope."""
     design = frame.design
     texts = {"": design.formula} | {part: own.formula for part, own in design.parts.items()}
     texts |= _supported(frame, held)

@@ -61,11 +61,9 @@ def cross_validate(
     -------
     Series
         The weighted mean loss in each fold, named ``mse``, or ``deviance`` for a ``glm``, ``check_loss``
-        for ``rq``, or ``error_rate`` for a classifier. All likelihoods of counts share one deviance, and so
-        compare. Other fits with parts or further parameters, and ``survreg``, have ``log_loss``, which is
-        minus the log density. ``coxph`` and ``clogit`` have ``partial_deviance``: what a fold adds to that of
-        the others, for each of its rows. ``attrs["overall"]`` is the mean over all rows, which differs from
-        the mean of unequal folds. A row that its fold's fit cannot predict is left out, with a warning.
+        for ``rq``, or ``error_rate`` for a classifier. docs/comparing.md gives the losses of fits with parts
+        and of survival models. ``attrs["overall"]`` is the mean over all rows, which differs from the mean of
+        unequal folds. A row that its fold's fit cannot predict is left out, with a warning.
     DataFrame
         With ``predictions=True``: ``fold``, ``predicted`` and, for a classifier, a ``prob_`` column for each
         class. A row whose weight counts several observations appears once for each.

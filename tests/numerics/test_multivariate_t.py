@@ -7,8 +7,7 @@ from scipy.special import ndtr, stdtr
 from support import reference
 
 from formulasmooth._numerics import multivariate_t
-from formulasmooth._numerics.multivariate_t import largest_t
-from formulasmooth._numerics.studentised import largest_pair
+from formulasmooth._numerics.multivariate_t import largest_pair, largest_t
 
 Q = np.array([0.0, 0.5, 1.5, 2.5, 3.5, 6, 12, 25])
 

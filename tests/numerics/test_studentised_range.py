@@ -8,7 +8,7 @@ from scipy.special import stdtr
 from scipy.stats import studentized_range
 from support import reference
 
-from formulasmooth._numerics.studentised import largest_pair
+from formulasmooth._numerics.multivariate_t import largest_pair
 
 
 def upper_tail(q, k, df):

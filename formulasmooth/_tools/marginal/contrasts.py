@@ -12,8 +12,7 @@ from scipy.special import stdtr, stdtrit
 from formulasmooth._base import CovarianceName, Matrix, Positions, Vector, blocks, progress, require_memory
 from formulasmooth._base.errors import Error, is_number, listing, one_of, proportion
 from formulasmooth._formula import label
-from formulasmooth._numerics.multivariate_t import largest_t
-from formulasmooth._numerics.studentised import largest_pair
+from formulasmooth._numerics.multivariate_t import largest_pair, largest_t
 from formulasmooth._report import EstimateTable, counted
 from formulasmooth._results.fit import Fit
 from formulasmooth._state import CovarianceChoice, LinearForm, has_errors, linear_form

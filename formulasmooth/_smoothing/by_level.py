@@ -53,10 +53,8 @@ class ByLevel(Smoother):
         points = None if at is None else at[:]
         coordinates = None if points is None else points[:, 1:]
         out = Sweep.empty(len(self.weights if points is None else points), y, row_variance, hat)
-        own_variances = self.has_variances(row_variance)
         for part, rows, targets in self._levels(points, "Smoothing each level"):
-            own = part.row_variance if own_variances else _take(row_variance, rows)
-            found = part.sweep(_take(y, rows), _take(coordinates, targets), own, hat)
+            found = part.sweep(_take(y, rows), _take(coordinates, targets), _take(row_variance, rows), hat)
             for whole, piece in zip(out, found, strict=True):
                 if len(whole):
                     whole[targets] = piece

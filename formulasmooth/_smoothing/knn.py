@@ -89,10 +89,9 @@ class TunableKnn(Tunable):
         if not self.uses_index():
             return super().score(value, y)
 
-        def part(found: sums.Sums) -> list[float]:
-            points, near, others = found
+        def part(points: Positions, near: Matrix, others: Matrix) -> list[float]:
             w, own = self.weights.take(points), y.take(points, axis=0)
-            rss, press = (np.sum(w @ (own - _means(s, slice(1, None), y)) ** 2) for s in (near, others))
+            rss, press = (np.sum(w @ (own - _means(s, y)) ** 2) for s in (near, others))
             hat = w / near[0]
             return [hat.sum(), rss, press, hat.max()]
 
@@ -130,14 +129,12 @@ class Knn(Smoother):
             return super().sweep(y, at, row_variance, hat)
         out = Sweep.empty(m, y, row_variance, hat)
         left_out = np.empty(y.shape if y is not None and at is None else 0)
-        responses = slice(1, None if row_variance is None else -1)
 
-        def fill(found: sums.Sums) -> None:
-            points, near, others = found
+        def fill(points: Positions, near: Matrix, others: Matrix) -> None:
             if y is not None:
-                out.values[points] = _means(near, responses, y)
+                out.values[points] = _means(near, y)
             if len(left_out):
-                left_out[points] = _means(others, responses, left_out)
+                left_out[points] = _means(others, left_out)
             if row_variance is not None:
                 out.variance[points] = near[-1] / near[0] / near[0]
             if hat:
@@ -154,8 +151,9 @@ class Knn(Smoother):
         if at.shape[1] > 1 or not isinstance(line := self.tunable.index, sums.SortedLine):
             return super().combine(at, multipliers)
         shares = np.array(multipliers, dtype=float)
-        for found in line.visit(self.k, partial(_summands, self.weights, None, None), at, lambda each: each):
-            shares[found.points] /= found.near[0]
+        columns = partial(_summands, self.weights, None, None)
+        for points, totals in line.visit(self.k, columns, at, lambda points, near, _: (points, near[0])):
+            shares[points] /= totals
         return self.weights * line.spread(self.k, at, shares)
 
     def thinned(self, rows: Positions, counts: Vector) -> "Knn":
@@ -178,7 +176,7 @@ class Knn(Smoother):
         def fill(block: slice) -> None:
             rows = self.tunable.nearest(x[block], min(self.k + 1, n))
             np.fill_diagonal(rows[:, block], 0)
-            out[block] = y[block] - _means(np.vstack([rows.sum(axis=1), (rows @ y).T]), slice(1, None), y)
+            out[block] = y[block] - _means(np.vstack([rows.sum(axis=1), (rows @ y).T]), y)
 
         run(fill, blocks(n, max(1, BLOCK_NUMBERS // n)), "Smoothing")
         return out
@@ -192,7 +190,7 @@ def _summands(weights: Vector, y: Matrix | None, row_variance: Vector | None, ro
     return np.ascontiguousarray(np.vstack([w, *responses, *variances]))
 
 
-def _means(totals: Matrix, responses: slice, like: Matrix) -> Matrix:
+def _means(totals: Matrix, like: Matrix) -> Matrix:
     """Weighted means from totals of ``_summands``, shaped like a response. NaN where there are no rows."""
     with np.errstate(invalid="ignore"):
-        return (totals[responses] / totals[0]).T.reshape(-1, *like.shape[1:])
+        return (totals[1 : 1 + like[0].size] / totals[0]).T.reshape(-1, *like.shape[1:])

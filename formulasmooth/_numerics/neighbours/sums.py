@@ -1,7 +1,7 @@
 """Sums over each point's k nearest rows, where every row tied with the k-th counts."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,14 +21,9 @@ SINGLE_EPSILON = float(np.finfo(np.float32).eps)
 UNDERFLOW = 1e-30  # more than a squared distance can lose to underflow in single precision
 
 Columns: TypeAlias = Callable[[Positions], Matrix]  # for some rows, each quantity to sum as a vector
-
-
-class Sums(NamedTuple):
-    """Each quantity's sums, as a vector over a block of points."""
-
-    points: Positions
-    near: Matrix  # over the k nearest rows
-    others: Matrix  # over the k nearest other rows; meaningless unless the points are the rows themselves
+# It takes a block of points, and each quantity's sums over their k nearest rows and over their k nearest
+# other rows. The last are meaningless unless the points are the rows themselves.
+UseSums: TypeAlias = Callable[[Positions, Matrix, Matrix], T]
 
 
 def is_large(n: int, points: int = 0, copies: float = 1.0) -> bool:
@@ -105,7 +100,7 @@ class SortedLine:
         self.tolerance = grid_rounding(self.x)
         self.longest_tie = BLOCK * int(np.unique(self.x[::BLOCK], return_counts=True)[1].max())  # roughly
 
-    def visit(self, k: int, columns: Columns, at: Matrix | None, use: Callable[[Sums], T]) -> Iterator[T]:
+    def visit(self, k: int, columns: Columns, at: Matrix | None, use: UseSums[T]) -> Iterator[T]:
         """Pass ``use`` the sums for one block of points after another; ``at`` defaults to the rows."""
         if is_large(len(self.x), 0 if at is None else len(at), self.copies):
             from formulasmooth._numerics.neighbours.line import add_window_sums, windows
@@ -125,7 +120,7 @@ class SortedLine:
                 own = np.arange(block.start - first, block.stop - first)
                 add_window_sums(values, wider[0] - first, own, others)
                 add_window_sums(values, own + 1, wider[1] - first, others)
-            return use(Sums(order[block], near, others))
+            return use(order[block], near, others)
 
         # Neighbouring blocks both read the rows of one window, so a block should be no shorter than that.
         size = max(BLOCK, min(k + self.longest_tie, (len(order) + 1) // 2))
@@ -201,7 +196,7 @@ class KdTree:
         work = min(k, len(self)) + 2 ** min(len(self.sites) + 3, 14)  # roughly, the distances in one search
         return blocks(points, max(16, TREE_WORK // work))
 
-    def visit(self, k: int, columns: Columns, at: Matrix | None, use: Callable[[Sums], T]) -> Iterator[T]:
+    def visit(self, k: int, columns: Columns, at: Matrix | None, use: UseSums[T]) -> Iterator[T]:
         """Pass ``use`` the sums for one block of points after another; ``at`` defaults to the rows."""
         from formulasmooth._numerics.neighbours.tree import leaves, neighbour_sums
 
@@ -223,7 +218,7 @@ class KdTree:
                 own = totals[block].repeat(counts, axis=0)
                 block = slice(*self.starts[[block.start, block.stop]])
                 others += (own - values[block]).T
-            return use(Sums(order[block], near, others))
+            return use(order[block], near, others)
 
         return each(work, self._blocks(targets.shape[1], k), "Smoothing")
 

@@ -10,8 +10,8 @@ from numpy.testing import assert_allclose
 from support import state
 
 import formulasmooth as fs
-from formulasmooth._models.local.bandwidths import TunableLocpoly
-from formulasmooth._models.local.spans import TunableLoess
+from formulasmooth._models.local.locpoly import TunableLocpoly
+from formulasmooth._models.local.loess import TunableLoess
 from formulasmooth._numerics.search import Axis, Evaluation, descend_to, minimise
 from formulasmooth._numerics.search_box import minimise_each
 from formulasmooth._smoothing import knn, tuning

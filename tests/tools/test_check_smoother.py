@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import formulasmooth as fs
-from formulasmooth._models.local.bandwidths import TunableLocpoly
-from formulasmooth._models.local.spans import TunableLoess
+from formulasmooth._models.local.locpoly import TunableLocpoly
+from formulasmooth._models.local.loess import TunableLoess
 from formulasmooth._models.spline.smoother import TunableSpline
 from formulasmooth._smoothing.knn import TunableKnn
 from formulasmooth._smoothing.protocol import Smoother

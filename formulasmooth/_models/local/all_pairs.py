@@ -4,8 +4,6 @@ A search needs only fits and hat values at the rows themselves. There the kernel
 its product with fixed columns gives every row's normal equations, so no row of S is formed.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from formulasmooth._base import Mask, Matrix, Vector, blocks, each, serial_blas
@@ -26,14 +24,6 @@ SKIPPED_ERROR = 1e-8
 # If distinct values differ by this share of a term's range, a pivot that is lost comes from true ties.
 LEAST_GAP = 1e-4
 LEAST_DIAGONAL = 1e-200  # A term that is zero in a whole window gets this sum of squares.
-
-
-class Fits(NamedTuple):
-    """Each row's residuals and hat value, and whether rounding may have spoilt them."""
-
-    residuals: Matrix
-    hat: Vector
-    doubtful: Mask
 
 
 def suits(x: Matrix, degree: int) -> bool:
@@ -70,8 +60,8 @@ class AllPairs:
         self.places[j[j < p], i[j < p]] = np.flatnonzero(j < p)
 
     @serial_blas()
-    def fits(self, bandwidths: Vector, scored: Mask | slice) -> Fits:
-        """The local fit at every row. ``residuals`` has a column per response."""
+    def fits(self, bandwidths: Vector, scored: Mask | slice) -> tuple[Matrix, Vector, Mask]:
+        """Each row's residual in each response, its hat value, and whether rounding may have spoilt them."""
         p, sums = len(self.basis), self._kernel_sums(self.x / bandwidths)[self.places]
         own = np.arange(p)
         diagonal = np.maximum(sums[own, own], LEAST_DIAGONAL)
@@ -93,7 +83,7 @@ class AllPairs:
         sound = error <= allowed
         if self.blurred:  # The bound does not hold for a term whose pivot is lost.
             sound &= full | (system[own, own] > LEAST_PIVOT * diagonal).all(axis=0)
-        return Fits(residuals.T, hat, ~sound)
+        return residuals.T, hat, ~sound
 
     def _kernel_sums(self, x: Matrix) -> Matrix:
         """``products`` times the kernel matrix, for x in bandwidths. Each pair is visited once."""

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from formulasmooth._models.local import all_pairs
-from formulasmooth._models.local.bandwidths import TunableLocpoly
+from formulasmooth._models.local.locpoly import TunableLocpoly
 
 SHAPES = {
     "normal": lambda x: x,
@@ -49,4 +49,5 @@ def test_scores_equal_the_definition(shape, degree, monkeypatch):
 def test_ordinary_rows_need_no_second_fit():
     rng = np.random.default_rng(0)
     pairs = all_pairs.AllPairs(rng.uniform(size=(200, 3)), np.ones(200), 1, rng.normal(size=200))
-    assert not pairs.fits(np.full(3, 0.2), slice(None)).doubtful.any()
+    _, _, doubtful = pairs.fits(np.full(3, 0.2), slice(None))
+    assert not doubtful.any()

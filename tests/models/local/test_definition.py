@@ -9,9 +9,8 @@ from numpy.testing import assert_allclose
 from scipy.integrate import quad
 
 import formulasmooth as fs
-from formulasmooth._models.local.bandwidths import TunableLocpoly
-from formulasmooth._models.local.robust import robust_fit
-from formulasmooth._models.local.spans import TunableLoess
+from formulasmooth._models.local.locpoly import TunableLocpoly
+from formulasmooth._models.local.loess import TunableLoess, robust_fit
 from formulasmooth._numerics.kernels import KERNELS
 from formulasmooth._numerics.polynomials import local_rows
 

@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose
 
 from formulasmooth._base import compiling
 from formulasmooth._models.local import surface as loess_surface
-from formulasmooth._models.local.bandwidths import TunableLocpoly
-from formulasmooth._models.local.spans import TunableLoess
+from formulasmooth._models.local.locpoly import TunableLocpoly
+from formulasmooth._models.local.loess import TunableLoess
 from formulasmooth._numerics.kernels import KERNELS
 from formulasmooth._smoothing.tunable import Tunable
 

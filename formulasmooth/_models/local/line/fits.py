@@ -12,11 +12,10 @@ import numpy as np
 
 from formulasmooth._base import Matrix, Positions, Vector
 from formulasmooth._base.jit import inner, jit, plain
-from formulasmooth._models.local.line import loops
-from formulasmooth._models.local.line.bounds import Bounds
+from formulasmooth._models.local.line import HAT, RESPONSES, VAR_WEIGHT, VARIANCE, WEIGHT, loops
 from formulasmooth._models.local.line.loops import TERMS
-from formulasmooth._models.local.line.pairs import HAT, RESPONSES, VAR_WEIGHT, VARIANCE, WEIGHT
 from formulasmooth._models.local.line.tree import DEPTH, SumTree, condense, copy_into, spread, tree_scratch
+from formulasmooth._models.local.window_compiled import Bounds
 from formulasmooth._numerics.kernels import Kernel
 from formulasmooth._numerics.polynomials import EPSILON
 

@@ -7,14 +7,17 @@ import numpy as np
 
 from formulasmooth._base import Mask, Matrix, R, Vector, blocks, each, progress
 from formulasmooth._base.threads import cores, exhaust
-from formulasmooth._models.local.line import pairs
-from formulasmooth._models.local.line.pairs import HAT, RESPONSES, VAR_WEIGHT, VARIANCE, WEIGHT
-from formulasmooth._models.local.window import Window
-from formulasmooth._numerics import Line, unordered
+from formulasmooth._models.local.line import HAT, RESPONSES, VAR_WEIGHT, VARIANCE, WEIGHT
+from formulasmooth._models.local.shared_basis import solve_each
+from formulasmooth._models.local.window import LARGEST_RATIO, REACH_MARGIN, Window
+from formulasmooth._numerics import Line, kth_distance, unordered
+from formulasmooth._numerics.polynomials import local_rows
 from formulasmooth._smoothing import Score, Sweep, one_minus, total_score
 
 # The targets that a thread fits at a time: enough to repay the thread, and few enough for the cache.
 SMALLEST_BLOCK, LARGEST_BLOCK = 2**12, 2**15
+BLOCK_PAIRS = 50_000  # A block of this many pairs stays in cache.
+STRIDE = 128  # A block spans at most this many distinct x, as each target visits the rows of all its windows.
 
 
 class LineSums:
@@ -29,7 +32,7 @@ class LineSums:
         self.line, self.local_weights, self.nodes = line, local_weights, nodes
         self.y = None if y is None else np.array(y, dtype=float)
         self.row_variance = None if row_variance is None else np.array(row_variance, dtype=float)
-        self.rows = line.repeat(line.x)
+        self.rows = line.repeat(line.x)  # This is every row's x, in order.
         n = len(local_weights)
         # Taking whole rows of y reads each from memory once, however many responses there are.
         columns = np.empty((n, 0)) if self.y is None else self.y.reshape(n, -1).take(line.order, axis=0)
@@ -64,11 +67,46 @@ class LineSums:
     def _compiled_fits(
         self, window: Window, degree: int, slope: bool, at: Vector, out: Matrix, totals: Any = None
     ) -> None:
-        from formulasmooth._models.local.line.bounds import find_bounds
         from formulasmooth._models.local.line.fits import LocalRule, local_fits
+        from formulasmooth._models.local.window_compiled import find_bounds
 
         rule = LocalRule(window.kernel.compact, window.kernel.power, window.kernel.exponent, degree, slope)
         local_fits(self.tree, find_bounds(window, at, self.tree.x, self.rows), rule, out, totals)
+
+    def _pair_fits(self, window: Window, degree: int, slope: bool, at: Vector, out: Matrix) -> None:
+        """Fill in the (results, targets) array from every pair of distinct x in reach, with no compiler."""
+        variances = self.channels[VAR_WEIGHT]
+        wants_variance = variances.any()
+        for block, near, rows in self._rows_in_reach(window, degree, slope, at):
+            own = np.minimum(self.line.x[near].searchsorted(at[block]), rows.shape[1] - 1)
+            out[HAT, block] = rows[np.arange(len(own)), own]
+            out[RESPONSES:, block] = self.channels[RESPONSES:, near] @ rows.T
+            out[VARIANCE, block] = np.square(rows, out=rows) @ variances[near] if wants_variance else 0
+
+    def _rows_in_reach(
+        self, window: Window, degree: int, slope: bool, at: Vector
+    ) -> Iterator[tuple[slice, slice, Matrix]]:
+        """Yield blocks of the targets, the distinct x that they reach, and S there per unit of weight."""
+        x, weights = self.line.x, self.channels[WEIGHT]
+        scale = window.scales[0]
+        nearest = kth_distance(self.rows, at, 1) / scale
+        radius = np.ones(len(at))
+        if window.count:
+            radius = kth_distance(self.rows, at, window.count) * (window.stretch / scale)
+        reach = radius if window.kernel.compact else np.hypot(window.kernel.reach, nearest)
+        with np.errstate(over="ignore"):
+            reach = (reach * REACH_MARGIN + window.tie_tolerance) * scale
+        lo, hi = np.minimum(x.searchsorted(at - reach), len(x) - 1), x.searchsorted(at + reach, "right")
+
+        size = min(BLOCK_PAIRS // max((hi - lo).max(), 1), STRIDE * max(len(at) // len(x), 1))
+        # A short last block would cost nearly as much as a full one.
+        count = max(round(len(at) / max(size, 1)), 1)
+        for block in blocks(len(at), -(-len(at) // count)):
+            first = lo[block].min()
+            near = slice(first, max(hi[block].max(), first + 1))
+            gaps = x[near] - at[block, None]
+            kernel = window.within(np.square(gaps * (1 / scale)), radius[block] ** 2, nearest[block] ** 2)
+            yield block, near, _unit_rows(x[near], weights[near], at[block], gaps, kernel, degree, slope)
 
     def combine(self, window: Window, degree: int, slope: bool, targets: Line, multipliers: Vector) -> Vector:
         """``Smoother.combine``. The multipliers are in the order in which the targets were given."""
@@ -83,8 +121,7 @@ class LineSums:
             spread_to_points(totals)
             sums[line.x.searchsorted(totals.x)] = totals.channels[0]
         else:
-            found = pairs.rows_in_reach(window, degree, slope, line.x, self.channels[WEIGHT], self.rows, at)
-            for block, near, unit_rows in found:
+            for block, near, unit_rows in self._rows_in_reach(window, degree, slope, at):
                 sums[near] += multipliers[block] @ unit_rows
         return unordered(line.order, line.repeat(sums) * self.sorted_weights)
 
@@ -92,14 +129,11 @@ class LineSums:
         self, window: Window, degree: int, slope: bool, targets: Line, use: Callable[[slice, Matrix], R]
     ) -> Iterator[R]:
         """Call ``use`` with each block of the targets' sorted rows, and the results there."""
+        fill = self._compiled_fits if self.nodes else self._pair_fits
 
         def fit(block: slice) -> R:
-            at = targets.x[block]
-            if self.nodes:
-                results = np.empty((len(self.undefined), len(at)))
-                self._compiled_fits(window, degree, slope, at, results)
-            else:
-                results = pairs.pair_fits(window, degree, slope, self.line.x, self.channels, self.rows, at)
+            results = np.empty((len(self.undefined), block.stop - block.start))
+            fill(window, degree, slope, targets.x[block], results)
             results[self.undefined] = np.nan
             return use(targets.rows(block), targets.repeat(results, block))
 
@@ -141,3 +175,28 @@ class LineSums:
         edf, rss, press, largest_hat = total_score(parts).tolist()
         unit = float(self.local_weights.max())
         return Score(edf, rss * unit, press * unit, largest_hat)
+
+
+def _unit_rows(
+    x: Vector, local_weights: Vector, at: Vector, gaps: Matrix, kernel: Matrix, degree: int, slope: bool
+) -> Matrix:
+    """The rows of S (targets, distinct x), per unit of the weight at each x.
+
+    Powers of the distance from a target are a good basis for all but a few windows, and those few are fitted
+    by the definition.
+    """
+    unit = max(x[-1] - at[0], at[-1] - x[0]) or 1.0
+    gaps *= 1 / unit
+    powers = np.empty((2 * degree + 1, *kernel.shape))
+    powers[0] = kernel
+    for k in range(2 * degree):
+        np.multiply(powers[k], gaps, out=powers[k + 1])
+    moments, terms = powers @ local_weights, np.arange(degree + 1)[:, None]
+    sizes = np.sqrt(np.maximum(moments[::2], LARGEST_RATIO**-2))
+    coef, good = solve_each(moments[terms + terms.T] / (sizes[:, None] * sizes), (terms == slope) / sizes)
+    coef /= sizes * unit if slope else sizes
+    rows = (coef.T[:, None] @ powers[: degree + 1].transpose(1, 0, 2))[:, 0]
+    if not good.all():
+        exact = local_rows(x[:, None], at[~good, None], kernel[~good] * local_weights, degree, slope)
+        rows[~good] = exact / np.where(local_weights > 0, local_weights, 1)
+    return rows

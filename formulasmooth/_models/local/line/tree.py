@@ -83,7 +83,8 @@ def _next_run(lo: int, hi: int, largest: int) -> tuple[int, int]:
 def _cover(tree: SumTree, lo: int, hi: int, largest: int, scratch: Matrix) -> int:
     """List the stand-ins that cover points ``lo`` to ``hi - 1``, and the single points left at each end.
 
-    Their weights and their offsets from ``x[lo]`` go into ``scratch``. Returns how many there are.
+    Returns how many there are. ``scratch`` gets their weights, their places on [-1, 1], and in its last two
+    rows the first two Chebyshev polynomials there.
     """
     x, nodes, channels = tree.x, tree.nodes, len(tree.channels)
     count, origin = 0, x[lo]
@@ -104,16 +105,11 @@ def _cover(tree: SumTree, lo: int, hi: int, largest: int, scratch: Matrix) -> in
                 copy_into(scratch[c, count:], tree.channels[c, lo:stop])
             count += len(points)
         lo = stop
-    return count
-
-
-@inner
-def _start_chebyshev(tree: SumTree, lo: int, hi: int, count: int, scratch: Matrix) -> None:
-    """Map the offsets from ``_cover`` onto [-1, 1]. The last two rows hold Chebyshev polynomials there."""
-    scale = 2 / (tree.x[hi - 1] - tree.x[lo])
+    scale = 2 / (x[hi - 1] - origin)
     for j in range(count):
         scratch[-3, j] = scratch[-1, j] = scratch[-3, j] * scale - 1
         scratch[-2, j] = 1
+    return count
 
 
 @inner
@@ -131,7 +127,6 @@ def condense(tree: SumTree, lo: int, hi: int, largest: int, out: Matrix, at: int
     It draws on runs of up to ``largest`` leaves, a power of two.
     """
     count, channels, nodes = _cover(tree, lo, hi, largest, scratch), len(tree.channels), len(tree.nodes)
-    _start_chebyshev(tree, lo, hi, count, scratch)
     out[:, at : at + nodes] = 0
     for k in range(nodes):
         now = channels + 1 + k % 2
@@ -158,7 +153,6 @@ def spread(tree: SumTree, lo: int, hi: int, largest: int, values: Vector, scratc
     ``values`` are the polynomial's at the nodes that span those points.
     """
     count, nodes = _cover(tree, lo, hi, largest, scratch), len(tree.nodes)
-    _start_chebyshev(tree, lo, hi, count, scratch)
     scratch[0, :count] = 0
     for k in range(nodes):
         coefficient, now = 0.0, 2 + k % 2

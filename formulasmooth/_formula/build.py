@@ -76,6 +76,8 @@ def _scales(parsed: Formula, evaluator: Evaluator) -> Iterator[str]:
         return ("ordered",) if node.kind == "chain" and ORDERINGS.keys() & node.value else ()
 
     types = evaluator.learnt.types
+    if parsed.series and parsed.series.kind == "ar1" and parsed.series.time:
+        yield from parsed.series.time.reads
     for part in (*parsed.evaluated, *parsed.removed):
         for node in part.node.walk() if part.node.args else ():
             if kinds := kinds_read(node):

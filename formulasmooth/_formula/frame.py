@@ -134,6 +134,10 @@ def notes_on(design: Design, gaps: Gaps) -> tuple[str, ...]:
         return notes
     as_factors = {part.name for part in design.factors}
     as_factors |= {part.name for part in design.parsed.grouping_variables}
+    if series := design.parsed.series:
+        as_factors |= {
+            part.name for part in design.parsed.fit_only if series.kind != "ar1" or part != series.time
+        }
     as_factors -= {variable.name for variable in design.variables if variable.levels is None}
     as_numbers = [part for part in design.parsed.evaluated if part.name not in as_factors]
     read = {name for part in as_numbers for name in part.reads}

@@ -20,6 +20,7 @@ from formulasmooth._formula.language.formula import Expression, Formula, parse, 
 from formulasmooth._formula.language.syntax import Node, read_formula
 from formulasmooth._formula.observe import Observed, Weighted, observe_source
 from formulasmooth._formula.sample import Sample
+from formulasmooth._formula.series import with_series
 from formulasmooth._formula.smooths import Smooth
 from formulasmooth._formula.untidy import refuse_lookalikes, refuse_unparsed
 from formulasmooth._formula.values import PER_ROW, Basis, Factor, take
@@ -50,18 +51,19 @@ class Accepted(NamedTuple):
     absorbed: bool = False  # x | g
     baseline: bool = False  # strata(g), in a model whose baseline takes the intercept's place
     parts: Mapping[str, str] | None = None  # the formulas of any other linear predictors
+    correlation: str | None = None  # of the errors
 
 
 def parse_for(text: str, names: tuple[str, ...], accepted: Accepted) -> Formula:
     """The parsed formula, if it has the sides that the model needs and no bar that the model cannot fit."""
-    response, smooths, random, absorbed, baseline, parts = accepted
+    response, smooths, random, absorbed, baseline, parts, correlation = accepted
     parsed = parse(text, names, smooths, baseline)
     only_a_bar = len(parsed.absorbed) == 1 and not (parsed.terms or parsed.offsets or parsed.bars)
     if only_a_bar and random and not absorbed:
         right = read_formula(text)[1]  # lme4 reads a whole right side of 1 | g as a random intercept
         parsed = parse(f"{text[: right.start]}({right.spelling(text)})", names, smooths, baseline)
     _refuse_bars(parsed, random, absorbed)
-    parsed = with_formulas(parsed, parts or {}, names, smooths)
+    parsed = with_series(with_formulas(parsed, parts or {}, names, smooths), correlation, names)
     parsed = replace(parsed, absorbs=True) if absorbed else parsed
     if parsed.response is None:
         if response in ("numeric", "any", "timed"):

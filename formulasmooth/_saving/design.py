@@ -6,6 +6,7 @@ from typing import Any
 
 from formulasmooth._formula import Design, Learnt, Node, Table
 from formulasmooth._formula.language.formula import Formula, parse, with_formulas
+from formulasmooth._formula.series import with_series
 from formulasmooth._saving.source import LazyTable
 
 # The members of a design that a file holds under their own names.
@@ -46,6 +47,7 @@ def design_fields(design: Design, names: Sequence[str]) -> dict[str, Any]:
         "terms": design.blocks,
         **{name: getattr(design, name) for name in _SAME_NAME},
         "parts": parts,
+        "correlation": parsed.series and parsed.series.text,
         "part_terms": dict(design.part_terms),
         "baseline": parsed.baseline,
         "strata": design.strata,
@@ -58,6 +60,7 @@ def design_of(fields: Mapping[str, Any], env: Mapping[str, Any], table: Table | 
     columns, smooths = fields["columns"], fields["reads_smooths"]
     parsed = parse(fields["formula"], columns, smooths, fields.get("baseline", False))
     parsed = with_formulas(parsed, fields.get("parts", {}), columns, smooths)
+    parsed = with_series(parsed, fields.get("correlation"), columns)
     keys = {node.spelling(parsed.written): node.key for node in calls_in(parsed)}
     calls, across = ({keys[text]: own for text, own in fields[at].items()} for at in ("calls", "across_rows"))
     read, env_rows = tuple(name for name in parsed.columns if name not in parsed.subtracted_columns), None

@@ -61,7 +61,7 @@ def absorbed_groups(node: Node, text: str, dot: Sequence[Group] | None = None) -
         return []
     if node.kind != "chain" or node.value[0] not in "+-":
         advice = "Join absorbed factors with +, and write a:b for the combinations of two."
-        return [_combination(node, text, (":", "^"), advice)]
+        return [combination(node, text, (":", "^"), advice)]
     found: dict[frozenset[str], Group] = {}
     for sign, arg in zip(("+", *node.value), node.args, strict=True):
         for group in absorbed_groups(arg, text, dot):
@@ -81,7 +81,7 @@ def random_groups(bar: Node, text: str) -> list[Group]:
     advice = "A group is g, a:b or a/b. For crossed groups, write (1 | a) + (1 | b)."
     groups: list[Group] = []
     for part in node.args if nested else (node,):
-        group = _combination(part, text, (":",), advice)
+        group = combination(part, text, (":",), advice)
         if groups:
             outer = f"({groups[0].name})" if len(groups[0].nodes) > 1 else groups[0].name
             group = Group.joined(f"{group.name}:{outer}", (group, groups[0]))
@@ -89,12 +89,12 @@ def random_groups(bar: Node, text: str) -> list[Group]:
     return groups
 
 
-def _combination(node: Node, text: str, operators: tuple[str, ...], advice: str) -> Group:
+def combination(node: Node, text: str, operators: tuple[str, ...], advice: str) -> Group:
     if (node.calls("factor") or node.calls("as.factor")) and node.keywords == (None,):
         return Group(node.spelling(text), node.args, node.args)  # a group is a factor already
     if node.kind in ("name", "call"):
         return Group(node.spelling(text), (node,))
     if node.kind != "chain" or not set(node.value) <= set(operators):
         raise node.fault(f"{node.spelling(text)} is not a grouping factor. {advice}", text)
-    parts = [_combination(arg, text, operators, advice) for arg in node.args]
+    parts = [combination(arg, text, operators, advice) for arg in node.args]
     return Group.joined(":".join(part.name for part in parts), parts)

@@ -38,6 +38,15 @@ class RandomCall(NamedTuple):
     group: Group
 
 
+class SeriesCall(NamedTuple):
+    """The correlation of a model's errors, such as ``ar1(time | id)``."""
+
+    text: str
+    kind: str
+    time: Expression | None
+    groups: tuple[Expression, ...]  # whose combinations are the series
+
+
 @dataclass(frozen=True)
 class Formula:
     """The response, terms, offsets and smooths of a formula."""
@@ -66,11 +75,14 @@ class Formula:
     strata: Group | None = None
     groups: tuple[Group, ...] = ()  # the distinct ones of the random terms, absorbed factors and strata
     grouped_terms: tuple[str, ...] = ()  # the random terms and strata, which stay when other terms change
+    series: SeriesCall | None = None
+    fit_only: tuple[Expression, ...] = ()  # what a fit reads and a prediction does not, besides the response
 
     @cached
     def written(self) -> str:
         """The text and then those of the parts, in which every node has its place."""
-        return self.text + "".join(f"; {name} part {part.text.lstrip()}" for name, part in self.parts)
+        parts = "".join(f"; {name} part {part.text.lstrip()}" for name, part in self.parts)
+        return self.text + parts + (f"; correlation {self.series.text}" if self.series else "")
 
     @property
     def has_constant(self) -> bool:
@@ -102,14 +114,14 @@ class Formula:
     @cached
     def evaluated(self) -> tuple[Expression, ...]:
         """What must be evaluated to fit."""
-        return (self.response, *self.predictors) if self.response else self.predictors
+        return tuple(dict.fromkeys(filter(None, (self.response, *self.predictors, *self.fit_only))))
 
     @property
     def subtracted_columns(self) -> list[str]:
         """The columns that are only taken away, as in ``. - id``. Only their missing values matter."""
-        parts = (self.response, *self.predictors, *self.removed, *(call.whole for call in self.smooths))
-        bare = {part.name for part in self.removed if part.node.kind == "name"}
-        read = {name for part in parts if part and part.name not in bare for name in part.reads}
+        computed = (part for part in self.removed if part.node.kind != "name")
+        parts = (*self.evaluated, *computed, *(call.whole for call in self.smooths))
+        read = {name for part in parts for name in part.reads}
         return [name for name in self.columns if name not in read]
 
 

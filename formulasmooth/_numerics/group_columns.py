@@ -10,6 +10,7 @@ import numpy as np
 from formulasmooth._base import Matrix, Positions, Vector, require_memory
 
 DENSE_COPIES = 6  # of the dense block: the products, their scaled copy, the factor, its inverse and scratch
+NARROW = 8  # so few columns are quicker to add up one at a time than by a sparse product
 FIRST_ROWS = 2000  # so many rows are usually enough to show that two factors are crossed
 
 
@@ -23,6 +24,16 @@ def is_nested(inner: Positions, outer: Positions) -> bool:
         if not np.array_equal(of_level.take(inner[rows]), outer[rows]):
             return False
     return True
+
+
+def totals_by(codes: Positions, values: Matrix, count: int) -> Matrix:
+    """The total of the rows of ``values`` for each of ``count`` codes."""
+    if values.shape[1] <= NARROW:
+        totals = [np.bincount(codes, column, count) for column in values.T]
+        return np.array(totals, float).reshape(-1, count).T
+    from scipy.sparse import csc_array
+
+    return csc_array((np.ones(len(codes)), codes, np.arange(len(codes) + 1)), (count, len(codes))) @ values
 
 
 class GroupColumns(NamedTuple):
@@ -39,6 +50,10 @@ class GroupColumns(NamedTuple):
     @property
     def size(self) -> int:
         return self.levels * self.width
+
+    def held(self) -> Matrix:
+        """The (n, k) values, even if they are ones."""
+        return np.ones((len(self.codes), 1)) if self.values is None else self.values
 
     def weighted(self, column: int, by: Vector | None) -> Any:
         """One of the k columns times a vector. None stands for ones, here and in the result."""
@@ -133,7 +148,7 @@ class BlockColumns:
 
         (n, p), size = self.dense.shape, self.shape[1]
         places = [at for _, _, at in self.grouped()]
-        values = [np.ones(n) if group.values is None else group.values for group in self.groups]
+        values = [group.held() for group in self.groups]
         columns = np.column_stack([*places, np.broadcast_to(np.arange(size - p, size), (n, p))])
         starts = np.arange(n + 1) * columns.shape[1]
         return csr_array((np.column_stack([*values, self.dense]).ravel(), columns.ravel(), starts), (n, size))

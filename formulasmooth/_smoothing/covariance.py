@@ -11,9 +11,9 @@ import numpy as np
 
 from formulasmooth._base import Matrix, Positions, Vector, blocks, each, require_memory
 from formulasmooth._numerics import column_norms, each_block, run_blocks, stack, triangle_of
+from formulasmooth._numerics.group_columns import NARROW, totals_by
 
 HC_TYPES = ("HC0", "HC1", "HC2", "HC3")
-NARROW = 8  # so few columns of scores are held for all the rows, and added up one column at a time
 RUN_ROWS = 8192  # the scores of so many rows stay in the processor's cache
 LEAST_KERNEL_WEIGHT = 1e-7  # R's sandwich ends the lags after the last weight above this
 ANDREWS_CONSTANT = 1.3221  # of the quadratic spectral kernel's best bandwidth; Andrews (1991), equation 6.2
@@ -52,16 +52,6 @@ class Scores(NamedTuple):
 
         run_blocks(fill, self.shape)
         return out
-
-
-def totals_by(codes: Positions, values: Matrix, count: int) -> Matrix:
-    """The total of the rows of ``values`` for each of ``count`` codes."""
-    if values.shape[1] <= NARROW:
-        totals = [np.bincount(codes, column, count) for column in values.T]
-        return np.array(totals, float).reshape(-1, count).T
-    from scipy.sparse import csc_array
-
-    return csc_array((np.ones(len(codes)), codes, np.arange(len(codes) + 1)), (count, len(codes))) @ values
 
 
 def cluster_sums(scores: Scores, codes: Positions, count: int) -> Matrix:

@@ -6,6 +6,8 @@ from formulasmooth._base import Error, Matrix, Points, Positions, Vector, cached
 from formulasmooth._numerics import QRFactor, Solution, reduce, solve
 from formulasmooth._numerics.rank import DOUBLE_LIMIT
 from formulasmooth._smoothing.basis import BasisSmoother
+from formulasmooth._smoothing.covariance import Scores
+from formulasmooth._smoothing.protocol import Sweep, Where
 from formulasmooth._smoothing.relations import Relations
 
 MOST_THINNED = 2**24  # entries of a sample of the model matrix, which is held whole; they take 130 MB
@@ -57,3 +59,35 @@ def least_squares(
     """Fit a matrix to one response or several. R: ``lm.wfit``."""
     factor = reduce(points, y, None if (weights == 1).all() else weights, intercept=intercept)
     return LeastSquares(points, weights, y, factor, solve(factor, limits))
+
+
+class Oblique(BasisSmoother):
+    """A projection onto the model matrix that is not orthogonal: ``S = Z(at) duals'``, with ``duals' Z = I``.
+
+    Generalised least squares has ``duals = inv(V) Z``, and two-stage least squares has Z's weighted fit on the
+    instruments. ``root`` is that of the coefficients' covariance. ``plain`` is the least squares fit.
+    """
+
+    def __init__(self, plain: LeastSquares, root: Matrix, duals: Matrix, estimates: Vector) -> None:
+        rows = plain.points, plain.weights, plain.response
+        super().__init__(*rows, plain.factor, root, plain.order, estimates, plain)
+        self.duals, self.solution = duals, plain.solution
+
+    trace, model_root = LeastSquares.trace, LeastSquares.model_root
+
+    def matrix(self, at: Matrix) -> Matrix:
+        return self.rotated(at) @ self.duals.T
+
+    def coefficients(self, y: Matrix) -> Matrix:
+        return self.root @ (self.duals.T @ y)
+
+    def scaled_rows(self, root: Matrix, scale: Vector) -> Scores:
+        return Scores.held(self.duals * (scale / self.weights)[:, None])
+
+    def _evaluate(
+        self, at: Where, coefficients: Matrix | None, row_variance: Vector | None, hat: bool
+    ) -> Sweep:
+        sweep = super()._evaluate(at, coefficients, row_variance, False)
+        if not hat:
+            return sweep
+        return sweep._replace(hat=np.einsum("ij,ij->i", self.rotated(self.points[:]), self.duals))

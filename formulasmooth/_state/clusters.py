@@ -17,7 +17,8 @@ from formulasmooth._formula import sorted_codes
 from formulasmooth._formula.labels import tidy
 from formulasmooth._formula.untidy import refuse_lookalike_groups
 from formulasmooth._numerics import is_nested, triangle_of
-from formulasmooth._smoothing.covariance import cluster_sums, totals_by
+from formulasmooth._numerics.group_columns import totals_by
+from formulasmooth._smoothing.covariance import cluster_sums
 from formulasmooth._state.equations import Equations, Sandwich
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.likelihood import FittedRows

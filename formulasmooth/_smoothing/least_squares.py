@@ -64,8 +64,8 @@ def least_squares(
 class Oblique(BasisSmoother):
     """A projection onto the model matrix that is not orthogonal: ``S = Z(at) duals'``, with ``duals' Z = I``.
 
-    Generalised least squares has ``duals = inv(V) Z``, and two-stage least squares has Z's weighted fit on the
-    instruments. ``root`` is that of the coefficients' covariance. ``plain`` is the least squares fit.
+    Generalised least squares has ``duals = inv(V) Z``, and two-stage least squares has Z's weighted fit on
+    the instruments. ``root`` is that of the coefficients' covariance. ``plain`` is the least squares fit.
     """
 
     def __init__(self, plain: LeastSquares, root: Matrix, duals: Matrix, estimates: Vector) -> None:

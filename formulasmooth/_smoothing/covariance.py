@@ -13,7 +13,6 @@ from formulasmooth._base import Matrix, Positions, Vector, blocks, each, require
 from formulasmooth._numerics import column_norms, each_block, run_blocks, stack, triangle_of
 from formulasmooth._numerics.group_columns import NARROW, totals_by
 
-HC_TYPES = ("HC0", "HC1", "HC2", "HC3")
 RUN_ROWS = 8192  # the scores of so many rows stay in the processor's cache
 LEAST_KERNEL_WEIGHT = 1e-7  # R's sandwich ends the lags after the last weight above this
 ANDREWS_CONSTANT = 1.3221  # of the quadratic spectral kernel's best bandwidth; Andrews (1991), equation 6.2

@@ -1,16 +1,16 @@
 """Robust covariances: sandwiches for unequal variances, clusters and serial correlation."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
-from formulasmooth._base import Error, Matrix, listing, one_of, require_memory
+from formulasmooth._base import CovarianceName, Error, Matrix, listing, one_of, require_memory
 from formulasmooth._base.errors import whole
 from formulasmooth._numerics import stack
 from formulasmooth._report import counted, number
 from formulasmooth._smoothing import one_minus
-from formulasmooth._smoothing.covariance import HC_TYPES, Run, andrews, run_of
+from formulasmooth._smoothing.covariance import Run, andrews, run_of
 from formulasmooth._state.clusters import clustered
 from formulasmooth._state.equations import Equations, Sandwich, SmootherEquations
 from formulasmooth._state.fit import FitState
@@ -38,19 +38,23 @@ def sandwich(state: FitState, choice: CovarianceChoice) -> Sandwich | None:
     """The robust covariance that these arguments of ``tidy`` choose, if they choose one."""
     if not choice.is_given:
         return None
-    cov, cluster, lags, _ = choice
+    cov, cluster, lags, strata = choice
     if state.coefficients is None:
         raise Error(
             f"cov=, cluster= and lags= need a model with coefficients, and {state.call.function.__name__} "
             "has none. Leave them out, or fit the curve with ns() in fs.lm, or with fs.gam."
         )
     state.require(Feature.STANDARD_ERRORS)
-    one_of("cov", cov, (None, *HC_TYPES, "HAC"))
+    one_of("cov", cov, (None, *get_args(CovarianceName)))
     if lags is not None and cov != "HAC":
         raise Error(f'lags= goes with cov="HAC", not with cov={cov!r}.')
     if cluster is not None and cov not in (None, "HC0", "HC1"):
         raise Error(f'cluster= goes with cov="HC0" or "HC1", not with cov={cov!r}.')
+    if strata is not None and cov is not None:
+        raise Error(f"strata= chooses a survey's covariance, so it does not go with cov={cov!r}.")
     equations = _equations(state)
+    if cov == "KR":
+        return equations.kenward_roger()
     if cluster is not None:
         return clustered(equations, cluster, cov)
     if cov == "HAC":

@@ -87,6 +87,13 @@ class Equations(ABC):
         """A root of the covariance of the estimates, from one of the total score's."""
         return self.root @ meat
 
+    def kenward_roger(self) -> Sandwich:
+        """The covariance behind ``cov="KR"``."""
+        raise Error(
+            f'cov="KR" allows for the estimated variances of fs.lmer and fs.gls, and {self.state.call} is '
+            'neither. For few clusters, use cov="CR2" with cluster=.'
+        )
+
     def reported(self) -> tuple[Mask, Matrix, Matrix]:
         """Which reported coefficients are estimated, their rows of the root, and the inverse of that."""
         root = self.state.predictor.reported(self.root)

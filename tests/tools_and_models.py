@@ -78,6 +78,7 @@ TOOLS = {
     "fit.confint": lambda fit: fit.confint(),
     "cov=": lambda fit: fit.tidy(cov="HC0"),
     "cluster=": lambda fit: fit.tidy(cluster="id"),
+    "strata=": lambda fit: fit.tidy(cluster="id", strata=np.ones(len(DATA))),
     "exponentiate=": lambda fit: fit.tidy(exponentiate=True),
     "interval=": lambda fit: fit.predict(DATA, interval="confidence"),
     "fit.influence": lambda fit: fit.influence(),

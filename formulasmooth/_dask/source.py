@@ -130,8 +130,10 @@ class Partitioned(SummarisedSource):
         named = [column for column in given if isinstance(column, str)]
         return data, [*columns, *design.data_columns, weights, *named], of_partition
 
-    def reduce(self, work: Callable[..., R], merge: Merge, *columns: str, **arguments: Any) -> R:
-        data, names, of_partition = self._on_partitions(work, columns, arguments, skip_empty=True)
+    def reduce(
+        self, work: Callable[..., R], merge: Merge, *columns: str, with_empty: bool = False, **arguments: Any
+    ) -> R:
+        data, names, of_partition = self._on_partitions(work, columns, arguments, skip_empty=not with_empty)
         return data.reduce(names, of_partition, merge)
 
     def map(self, work: Callable[..., Any], *columns: str, **arguments: Any) -> Any:

@@ -33,9 +33,10 @@ def tidy(
     exponentiate : bool
         Give odds ratios for a logit link, and ratios for a log link or a response of ``log(y)``.
         As in broom, only ``estimate`` and the limits change.
-    cov : {None, "HC0", "HC1", "HC2", "HC3", "HAC"}
+    cov : {None, "HC0", "HC1", "HC2", "HC3", "HAC", "CR2", "KR"}
         A sandwich covariance for unequal variances (R: ``sandwich::vcovHC``) or, with ``"HAC"``, for rows in
-        time order (R: ``sandwich::vcovHAC``).
+        time order (R: ``sandwich::vcovHAC``). ``"CR2"`` gives Bell and McCaffrey's errors and df for few
+        clusters, and ``"KR"`` gives Kenward and Roger's errors and df for ``lmer`` and ``gls``.
     cluster : str, Series or array, or a list of them, optional
         The groups within which rows are correlated, in one way or in several. R: ``sandwich::vcovCL``.
         ``cov="HC0"`` leaves out its correction for the number of coefficients. Tests and limits use t on the

@@ -5,6 +5,7 @@ Several kinds are combined by inclusion and exclusion, as in Cameron, Gelbach an
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -46,11 +47,32 @@ def clustered(equations: Equations, cluster: Any, kind: str | None) -> Sandwich:
     # As in R's sandwich, a glm is by default not corrected for the number of coefficients.
     kind = kind or ("HC1" if state.method.additive_errors or absorbed else "HC0")
     arguments = {"cluster" + (f" {way + 1}" if way > 0 else ""): each for way, each in enumerate(ways)}
-    random = equations.random
-    nested = equations.nested(_within_one(state, random, arguments)) if random else None
+    cells, nested = cell_scores(equations, arguments)
+    counts = [len(labels) for labels in cells.labels]
+    for way, count in zip(ways, counts, strict=True):
+        if count < 2:
+            raise Error(f"Clustering{named_by([way])} gives one cluster. Clustered errors need at least two.")
+    if kind == "HC1" and cells.df_residual <= 0:
+        raise Error('No degrees of freedom are left for the correction of HC1. Use cov="HC0".')
+    correction = (state.n - 1) / cells.df_residual if kind == "HC1" else 1
+    parts = list(_signed_roots(cells, min(counts) if absorbed else None))
+    meat = parts[0][1].T if len(parts) == 1 else combined(equations, parts, named_by(ways))
+    normal = absorbed and math.isinf(state.statistics.dispersion_df)
+    name = f"clustered{named_by(ways)} ({' and '.join(map(str, counts))} clusters, {kind})"
+    name += "" if normal else f", with tests on {min(counts) - 1} df"
+    root = equations.completed(meat * math.sqrt(correction), nested)
+    return Sandwich(root, name, math.inf if normal else min(counts) - 1, most_equations=min(counts) - 1)
+
+
+def cell_scores(equations: Equations, ways: dict[str, Any]) -> tuple[CellScores, Mask | None]:
+    """The totals for these arguments, and the random effects that count as a cluster's error."""
+    state, names, nested = equations.state, list(ways), None
+    if equations.random and "cluster" in ways:
+        within = _within_one(state, equations.random, ways)
+        nested = equations.nested(within.all(axis=0, keepdims=True) if "strata" in ways else within)
 
     def of_part(part: InMemory, *given: Any) -> CellScores:
-        codes, labels = zip(*(_clusters(part, each) for each in given), strict=True)
+        codes, labels = zip(*map(partial(clusters_of, part), names, given), strict=True)
         cell, count = _intersection(codes)
         of_cell = [np.arange(count)]
         if len(codes) > 1:
@@ -59,21 +81,7 @@ def clustered(equations: Equations, cluster: Any, kind: str | None) -> Sandwich:
         sums = cluster_sums(equations.scores(part, nested), cell, count)
         return CellScores(list(labels), of_cell, sums, _residual_df(equations, codes))
 
-    cells = state.source.reduce(of_part, _merged, **arguments)
-    counts = [len(labels) for labels in cells.labels]
-    for way, count in zip(ways, counts, strict=True):
-        if count < 2:
-            raise Error(f"Clustering{_by([way])} gives one cluster. Clustered errors need at least two.")
-    if kind == "HC1" and cells.df_residual <= 0:
-        raise Error('No degrees of freedom are left for the correction of HC1. Use cov="HC0".')
-    correction = (state.n - 1) / cells.df_residual if kind == "HC1" else 1
-    parts = list(_signed_roots(cells, min(counts) if absorbed else None))
-    meat = parts[0][1].T if len(parts) == 1 else _combined(equations, parts, _by(ways))
-    normal = absorbed and math.isinf(state.statistics.dispersion_df)
-    name = f"clustered{_by(ways)} ({' and '.join(map(str, counts))} clusters, {kind})"
-    name += "" if normal else f", with tests on {min(counts) - 1} df"
-    root = equations.completed(meat * math.sqrt(correction), nested)
-    return Sandwich(root, name, math.inf if normal else min(counts) - 1)
+    return state.source.reduce(of_part, _merged, **ways), nested
 
 
 def _residual_df(equations: Equations, clusters: Sequence[Positions]) -> float:
@@ -92,19 +100,20 @@ def _within_one(state: RegressionState, random: EffectsOnRows, ways: dict[str, A
 
     def of_rows(rows: FittedRows, *given: Any) -> list[pd.DataFrame]:
         (row, effect), pairs = random.entries(rows), []
-        for codes, labels in (_clusters(rows.source, each) for each in given):
+        for codes, labels in map(partial(clusters_of, rows.source), names, given):
             own, cluster = np.divmod(pd.unique(effect * len(labels) + codes[row]), len(labels))
-            pairs.append(pd.DataFrame({"effect": own, "cluster": _spelt(labels)[cluster]}))
+            pairs.append(pd.DataFrame({"effect": own, "cluster": spelt(labels)[cluster]}))
         return pairs
 
     def merged(parts: Sequence[list[pd.DataFrame]]) -> list[pd.DataFrame]:
         return [pd.concat(way).drop_duplicates() for way in zip(*parts, strict=True)]
 
+    names = list(ways)
     found = state.workings.reduce(of_rows, merged, **ways)
     return np.array([np.bincount(pairs["effect"], minlength=random.size) == 1 for pairs in found])
 
 
-def _spelt(labels: Iterable[Any]) -> pd.Index:
+def spelt(labels: Iterable[Any]) -> pd.Index:
     """Partitions may spell one label differently, as the rows of a column may."""
     tidied = [tidy(each) if isinstance(each, str) else each for each in labels]
     return pd.Index(tidied, object, tupleize_cols=False)
@@ -127,22 +136,29 @@ def _ways(state: FitState, cluster: Any) -> list[Any]:
     return list({each if isinstance(each, str) else id(each): each for each in cluster}.values())
 
 
+def one_way(state: FitState, cluster: Any, user: str) -> Any:
+    """The clusters of a covariance that takes only one kind."""
+    if len(ways := _ways(state, cluster)) > 1:
+        raise Error(f"{user} takes clusters of one kind, and cluster= has {len(ways)}. Give one of them.")
+    return ways[0]
+
+
 def _names_a_way(each: Any, state: FitState) -> bool:
     if isinstance(each, str):
         return each in state.call.table.names
     return hasattr(each, "shape") and np.ndim(each) == 1
 
 
-def _clusters(source: InMemory, way: Any) -> tuple[Positions, pd.Index]:
+def clusters_of(source: InMemory, argument: str, way: Any) -> tuple[Positions, pd.Index]:
     """Each row's cluster, and the clusters' labels. An absorbed column has been coded already."""
     for grouping in source.design.absorbed if isinstance(way, str) else ():
         if grouping.variables == (way,) and way in source.call.table:
             codes, used = sorted_codes(source.frame.rows.codes(grouping))
             return codes, grouping.values[0][used]
-    return source.groups("cluster", way)
+    return source.groups(argument, way)
 
 
-def _by(ways: Sequence[Any]) -> str:
+def named_by(ways: Sequence[Any]) -> str:
     return f" by {' and '.join(ways)}" if all(isinstance(way, str) for way in ways) else ""
 
 
@@ -158,7 +174,7 @@ def _intersection(codes: Sequence[Positions]) -> tuple[Positions, int]:
 def _merged(parts: Sequence[CellScores]) -> CellScores:
     labels, codes = [], []
     for way in range(len(parts[0].labels)):
-        merged, distinct = pd.factorize(_spelt([each for part in parts for each in part.labels[way]]))
+        merged, distinct = pd.factorize(spelt([each for part in parts for each in part.labels[way]]))
         starts = np.cumsum([0, *(len(part.labels[way]) for part in parts)])
         if not any(isinstance(part.labels[way], pd.CategoricalIndex) for part in parts):
             refuse_lookalike_groups("cluster", distinct)
@@ -183,7 +199,7 @@ def _signed_roots(cells: CellScores, fewest: int | None) -> Iterator[tuple[int, 
             yield (-1) ** (size + 1), triangle_of(sums) * math.sqrt(count / (count - 1))
 
 
-def _combined(equations: Equations, parts: Sequence[tuple[int, Matrix]], by: str) -> Matrix:
+def combined(equations: Equations, parts: Sequence[tuple[int, Matrix]], by: str) -> Matrix:
     """The root of a signed sum. One that is no covariance loses its negative eigenvalues, as in fixest."""
     meat = sum(sign * part.T @ part for sign, part in parts)
     values, vectors = np.linalg.eigh(meat)

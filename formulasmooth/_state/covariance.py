@@ -13,9 +13,11 @@ from formulasmooth._smoothing import one_minus
 from formulasmooth._smoothing.covariance import Run, andrews, run_of
 from formulasmooth._state.clusters import clustered
 from formulasmooth._state.equations import Equations, Sandwich, SmootherEquations
+from formulasmooth._state.few_clusters import bias_reduced
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.method import Feature
 from formulasmooth._state.source import InMemory
+from formulasmooth._state.strata import stratified
 
 
 class CovarianceChoice(NamedTuple):
@@ -41,22 +43,26 @@ def sandwich(state: FitState, choice: CovarianceChoice) -> Sandwich | None:
     cov, cluster, lags, strata = choice
     if state.coefficients is None:
         raise Error(
-            f"cov=, cluster= and lags= need a model with coefficients, and {state.call.function.__name__} "
-            "has none. Leave them out, or fit the curve with ns() in fs.lm, or with fs.gam."
+            "cov=, cluster=, lags= and strata= need a model with coefficients, and "
+            f"{state.call.function.__name__} has none. Leave them out, or use ns() in fs.lm, or fs.gam."
         )
     state.require(Feature.STANDARD_ERRORS)
     one_of("cov", cov, (None, *get_args(CovarianceName)))
     if lags is not None and cov != "HAC":
         raise Error(f'lags= goes with cov="HAC", not with cov={cov!r}.')
-    if cluster is not None and cov not in (None, "HC0", "HC1"):
-        raise Error(f'cluster= goes with cov="HC0" or "HC1", not with cov={cov!r}.')
+    if cluster is not None and cov not in (None, "HC0", "HC1", "CR2"):
+        raise Error(f'cluster= goes with cov="HC0", "HC1" or "CR2", not with cov={cov!r}.')
+    if cluster is None and cov == "CR2":
+        raise Error('cov="CR2" needs cluster=. For independent rows, its errors are those of cov="HC2".')
     if strata is not None and cov is not None:
         raise Error(f"strata= chooses a survey's covariance, so it does not go with cov={cov!r}.")
     equations = _equations(state)
     if cov == "KR":
         return equations.kenward_roger()
+    if strata is not None:
+        return stratified(equations, strata, cluster)
     if cluster is not None:
-        return clustered(equations, cluster, cov)
+        return bias_reduced(equations, cluster) if cov == "CR2" else clustered(equations, cluster, cov)
     if cov == "HAC":
         meat, name = _andrews(equations) if lags is None else _newey_west(equations, whole("lags", lags, 0))
     else:

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from formulasmooth._base import Error, Mask, Matrix, Positions, Vector
+from formulasmooth._base import Error, Mask, Matrix, Positions, Vector, require_memory
 from formulasmooth._engine import PenalisedFit, ResponseRows
 from formulasmooth._numerics import BlockColumns, column_norms, triangle_of, unshift
-from formulasmooth._smoothing import Scores
+from formulasmooth._smoothing import LeastSquares, Scores
 from formulasmooth._state.likelihood import FittedRows
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.source import InMemory
@@ -41,14 +41,13 @@ class Sandwich(NamedTuple):
     name: str
     df: float  # with a small-sample adjustment, the fewest that any coefficient has
     adjustment: SmallSample | None = None
+    most_equations: float = math.inf  # that the clusters or strata allow to be tested together
 
     def combination_df(self, matrix: Matrix) -> Vector:
         """The df of each row's combination of the coefficients."""
-        return (
-            self.adjustment.combination_df(matrix)
-            if self.adjustment
-            else np.full(len(matrix), float(self.df))
-        )
+        if self.adjustment:
+            return self.adjustment.combination_df(matrix)
+        return np.full(len(matrix), float(self.df))
 
 
 class Equations(ABC):
@@ -86,6 +85,17 @@ class Equations(ABC):
     def completed(self, meat: Matrix, nested: Mask | None = None) -> Matrix:
         """A root of the covariance of the estimates, from one of the total score's."""
         return self.root @ meat
+
+    def whitened(self, clusters: Positions) -> tuple[Matrix, Vector]:
+        """Orthonormal columns and residuals of rows that the model makes independent, each in its cluster.
+
+        ``root`` times the first columns' products with the errors is the error of the estimates. Any further
+        columns are those of effects that are fitted and not reported.
+        """
+        raise Error(
+            f'cov="CR2" corrects the residuals of least squares without a penalty, which {self.state.call} '
+            "is not. Give cluster= alone, or use fs.bootstrap with cluster=."
+        )
 
     def kenward_roger(self) -> Sandwich:
         """The covariance behind ``cov="KR"``."""
@@ -129,6 +139,13 @@ class SmootherEquations(Equations):
         if self.random and nested is not None:
             residuals = residuals + self.random.predicted(rows, nested)
         return self.of_residuals(rows, residuals)._replace(hat=lambda: rows.hat)
+
+    def whitened(self, clusters: Positions) -> tuple[Matrix, Vector]:
+        if not isinstance(self.basis, LeastSquares) or self.state.workings.robustness is not None:
+            return super().whitened(clusters)
+        require_memory(5 * len(clusters) * self.edf, 'cov="CR2"', "Absorb large factors, with |.")
+        scale = np.sqrt(self.basis.weights)
+        return self.basis.scaled_rows(self.own_root, scale).whole(), scale * self.state.rows.working_residuals
 
     def robust_scores(self, part: InMemory) -> Scores:
         """They are HC3's, with sigma for any row whose hat value is 1."""

@@ -67,9 +67,14 @@ class Estimates:
         return (self._sandwich or self.predictor).combination_df(matrix)
 
     def hypothesis(self, matrix: Matrix) -> tuple[float, float]:
-        """The denominator df of the F test that all these combinations are zero, and a factor on that F."""
+        """The denominator df of the F test that all these combinations are zero, and a factor on that F.
+
+        The factor is not positive if there are too few clusters for the test.
+        """
         if self._sandwich and self._sandwich.adjustment:
             return self._sandwich.adjustment.hypothesis(matrix)
+        if self._sandwich and math.isfinite(self._sandwich.most_equations):
+            return self.df, float(len(matrix) <= self._sandwich.most_equations)
         df = self.df if self.name else self.predictor.hypothesis_df(matrix)
         return df if math.isfinite(df) else self.state.statistics.df_residual, 1.0
 

@@ -69,15 +69,15 @@ def predict(
     variance, df = (Variance(robust=robust), state.statistics.dispersion_df) if interval else (None, math.nan)
     has_root = type == "terms" or Feature.PREDICTION_COVARIANCE not in state.method.lacks
     if robust and state.coefficients and has_root:
-        root, _, df, _ = robust_sandwich(state)
+        root, _, df, *_ = robust_sandwich(state)
         variance = Variance(root, robust)
     elif interval and state.coefficients and not state.source.in_memory:
         _ = state.linear.covariance.value  # each worker would otherwise compute it again
     if choice.is_given:
         if interval != "confidence" or robust:
             raise Error(
-                'cov=, cluster= and lags= go with interval="confidence", and without robust=True, which is '
-                "the way to allow for unequal variances in the other intervals."
+                'cov=, cluster=, lags= and strata= go with interval="confidence", and without robust=True, '
+                "which is the way to allow for unequal variances in the other intervals."
             )
         if type != "terms":
             state.require(Feature.PREDICTION_COVARIANCE)

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.linalg.blas import dnrm2
 
-from formulasmooth._base import Error, Matrix, Positions, R, Vector, cached, dot, listing
+from formulasmooth._base import Error, Matrix, Merge, Positions, R, Vector, cached, dot, listing
 from formulasmooth._engine.problem import SmootherRows
 from formulasmooth._formula import Design, DesignRows, ModelFrame, Table, require_squares
 from formulasmooth._formula.columns import with_one_spelling
@@ -82,9 +82,9 @@ class RowSource(ABC):
         return rows.frame.rows, rows.frame.weights, rows.response
 
     def reduce(
-        self, work: Callable[..., R], merge: Callable[[Any], Any], *columns: str, **arguments: Any
+        self, work: Callable[..., R], merge: Merge, *columns: str, with_empty: bool = False, **arguments: Any
     ) -> R:
-        """One pass: ``work`` on each partition that has usable rows, merged in row order.
+        """One pass: ``work`` on each partition with usable rows (or ``with_empty``), merged in row order.
 
         A partition is an ``InMemory`` that holds the model's columns and ``columns``. Each of ``arguments``
         gives a value per row, such as a cluster, and ``work`` gets the partition's share after it.

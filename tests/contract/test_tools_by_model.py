@@ -35,6 +35,7 @@ REFUSED = {
     "fit.confint": NO_ERRORS,
     "cov=": NO_ERRORS | {"neither a row nor part of a group has a score": {"glmer", "gamma glmer", "clmm"}},
     "cluster=": NO_ERRORS,
+    "strata=": NO_ERRORS,
     "exponentiate=": NO_COEFFICIENTS,
     "interval=": CHOSEN,
     "fit.influence": NO_HAT_VALUES,

@@ -6,19 +6,31 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base import Deferred, Mask, Matrix, Points, Vector, listing, warn
+from formulasmooth._base import (
+    Deferred,
+    Mask,
+    Matrix,
+    Points,
+    Positions,
+    Vector,
+    listing,
+    require_memory,
+    warn,
+)
 from formulasmooth._formula import DesignRows, Grouping
-from formulasmooth._models.absorbed.absorber import largest_first, spread
+from formulasmooth._models.absorbed.absorber import Absorber, dummies_of, largest_first, spread
 from formulasmooth._models.absorbed.marginal import OnEffects
 from formulasmooth._models.absorbed.smoother import AbsorbedSmoother, AbsorbedSolution
 from formulasmooth._models.absorbed.within import CodedRows
+from formulasmooth._numerics import BlockColumns, is_nested
 from formulasmooth._smoothing.relations import RELATION_TOLERANCE
-from formulasmooth._state import BasisPredictor, Coefficients, Feature, Method, Workings
+from formulasmooth._state import BasisPredictor, Coefficients, Feature, Method, SmootherEquations, Workings
 from formulasmooth._state.combined import require_absorbed_levels, with_first_levels_zero
 from formulasmooth._state.regression import RegressionState, predictor_fields, state_of, statistics_of
 
 NO_ROWS = "the fit dropped all the rows of their level, which the absorbed factors fit perfectly."
 AS_DUMMIES = "Write the factors as terms, as in 'y ~ x + factor(g)', in place of absorbing them."
+ALIASED = 1e-10  # an eigenvalue of the cross-products of dummies of length 1 that is zero but for rounding
 LACKS = {
     Feature.SIMULTANEOUS_INTERVAL: f"It would have to hold for the effect of every level. {AS_DUMMIES}",
     Feature.PREDICTION_COVARIANCE: (
@@ -70,6 +82,27 @@ class AbsorbedPredictor(BasisPredictor):
         return with_first_levels_zero(found, -float(solved.centre @ self.estimates))
 
 
+class AbsorbedEquations(SmootherEquations):
+    def whitened(self, clusters: Positions) -> tuple[Matrix, Vector]:
+        """A factor that is nested in the clusters changes nothing, once it is taken out of the others."""
+        columns, residuals = super().whitened(clusters)
+        groups, weights = dummies_of(self.state.frame.rows).groups, self.basis.weights
+        nested = tuple(each for each in groups if is_nested(each.codes, clusters))
+        crossed = tuple(each for each in groups if not is_nested(each.codes, clusters))
+        if not crossed:
+            return columns, residuals
+        levels, nothing = sum(each.levels for each in crossed), np.empty((len(clusters), 0))
+        require_memory(5 * len(clusters) * levels, f"CR2 with {levels:,} crossed levels", 'Use cov="HC1".')
+        block = BlockColumns(crossed, nothing).sparse().toarray(order="F")
+        block /= np.sqrt(np.maximum(weights @ block, weights.min()))
+        if nested:
+            Absorber(BlockColumns(nested, nothing), weights).remove(block)
+        block *= np.sqrt(weights)[:, None]
+        values, vectors = np.linalg.eigh(block.T @ block)
+        kept = values > ALIASED
+        return np.hstack([columns, block @ (vectors[:, kept] / np.sqrt(values[kept]))]), residuals
+
+
 def absorbing(method: Method, form: type[OnEffects] = OnEffects) -> Method:
     """What the shared code must know of this model, once it has absorbed factors."""
     return replace(method, no_data=NO_ROWS, form=form, lacks=LACKS)
@@ -78,7 +111,8 @@ def absorbing(method: Method, form: type[OnEffects] = OnEffects) -> Method:
 def absorbed_state(workings: Workings, estimates: Vector, **given: Any) -> RegressionState:
     """The smoother is that of the model with dummies. ``given`` are the fit's statistics."""
     smoother, design = cast(AbsorbedSmoother, workings.smoother), workings.source.design
-    workings = replace(workings, method=absorbing(workings.method), of_coefficients=smoother.slopes)
+    method = absorbing(replace(workings.method, equations=AbsorbedEquations))
+    workings = replace(workings, method=method, of_coefficients=smoother.slopes)
     statistics = statistics_of(workings, quick_hat_values=not smoother.absorber.iterative, **given)
     predictor = AbsorbedPredictor(
         **predictor_fields(statistics, Coefficients(design.column_names, estimates), relations=None),

@@ -85,15 +85,18 @@ class LinearFit(BasisFit):
         return [residual_summary(self._state), table, *self._absorbed_blocks(), Text(lines)]
 
     def _f_line(self, chosen: Estimates) -> str:
-        f, label = self.f_statistic, "F-statistic"
+        f, label, denominator = self.f_statistic, "F-statistic", chosen.df
         if chosen.name:
             tested = np.flatnonzero(~np.isnan(chosen.values))[int(self._state.design.intercept) :]
             f = wald(chosen.values[tested], chosen.root[tested]) / len(tested)
             label = "F-statistic (robust Wald)"
-            if math.isnan(f) or chosen.df < min(len(tested), self.df_residual):  # too few clusters
+            if not math.isnan(f):
+                denominator, factor = chosen.hypothesis(np.eye(len(chosen.values))[tested])
+                f = f * factor if factor > 0 else math.nan
+            if math.isnan(f):  # there are too few clusters
                 return f"{label}: undefined, as this covariance of the {len(tested)} coefficients is singular"
-        p_value = "NA" if math.isnan(f) else p_values([fdtrc(self._df_model, chosen.df, f)], 4)[0]
-        df = f"{self._df_model} and {degrees(chosen.df)} DF"
+        p_value = "NA" if math.isnan(f) else p_values([fdtrc(self._df_model, denominator, f)], 4)[0]
+        df = f"{self._df_model} and {degrees(denominator)} DF"
         return f"{label}: {general(f)} on {df},  p-value: {p_value}"
 
     def _notes(self) -> list[str]:

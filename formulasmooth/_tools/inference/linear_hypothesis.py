@@ -47,11 +47,11 @@ def linear_hypothesis(
     rhs : number or array, optional
         The right-hand sides of a matrix. Zero by default.
     test : {"F", "Chisq"}, optional
-        By default chi-square for a ``glm`` or a classifier without clusters, and F otherwise. With the
-        classical covariance, an F test of a binomial or Poisson model uses Pearson's dispersion.
+        By default chi-square for a ``glm`` or a classifier without clusters or strata, and F otherwise.
+        With the classical covariance, an F test of a binomial or Poisson model uses Pearson's dispersion.
     cov, cluster, lags, strata
         A robust covariance, as for ``fit.tidy``. With clusters, the F test's denominator has their number
-        less one as its degrees of freedom, and ``df_residual`` shows that.
+        less one as its df, which ``df_residual`` shows. With ``cov="CR2"`` it is Hotelling's test.
 
     Returns
     -------
@@ -68,7 +68,8 @@ def linear_hypothesis(
     """
     [state] = require_fits("linear_hypothesis", [fit])
     coefficients = coefficients_of(state)
-    usual: NullDistribution = "Chisq" if not state.method.additive_errors and cluster is None else "F"
+    has_df = state.method.additive_errors or cluster is not None or strata is not None
+    usual: NullDistribution = "F" if has_df else "Chisq"
     test = one_of("test", test, (None, "F", "Chisq")) or usual
     names, estimates = coefficients.labels(), coefficients.estimates
     known = np.isfinite(estimates)
@@ -81,11 +82,9 @@ def linear_hypothesis(
         )
     _require_independent(matrix)
     chosen = estimates_of(state, CovarianceChoice(cov, cluster, lags, strata))
-    df_residual, factor = chosen.hypothesis(matrix) if cluster is None or chosen.df_differ else (chosen.df, 1)
+    df_residual, factor = chosen.hypothesis(matrix)
     chisq = wald(matrix[:, known] @ estimates[known] - system[:, -1], matrix[:, known] @ chosen.root[known])
-    if math.isnan(chisq) or (
-        cluster is not None and (factor <= 0 if chosen.df_differ else count > df_residual)
-    ):
+    if math.isnan(chisq) or not factor > 0:
         raise Error(
             f"The covariance of these {count} combinations is singular, so they cannot be tested together. "
             "The fit needs residual variation, and clustered errors need more clusters than equations."

@@ -69,6 +69,7 @@ def bootstrap(
     seed: int = 0,
     method: Literal["auto", "rows", "residuals", "wild", "parametric"] = "auto",
     cluster: Any = None,
+    strata: Any = None,
 ) -> Bootstrap:
     """Refit to many draws of the data, and keep a statistic of each refit. R: ``boot::boot``.
 
@@ -88,8 +89,8 @@ def bootstrap(
         a random sign; or draw responses as ``fit.simulate`` does, and classes from their probabilities. Where
         weights count observations, as in ``cross_validate``, those are drawn. ``"auto"`` draws rows where
         that is valid, by the table in docs/after-the-fit.md. The result names its method.
-    cluster : str, Series or array, optional
-        Draw whole clusters of rows.
+    cluster, strata : str, Series or array, optional
+        Draw whole clusters of rows; draw the clusters or rows within a survey's strata, as Rao and Wu do.
 
     Returns
     -------
@@ -107,7 +108,7 @@ def bootstrap(
     """
     [state] = require_fits("bootstrap", [fit])
     count, rng = whole("draws", draws, 2), np.random.default_rng(whole("seed", seed, 0))
-    scheme = scheme_of(state, method, cluster)
+    scheme = scheme_of(state, method, cluster, strata)
     if not (statistic is None or callable(statistic)):
         raise Error(f"statistic must be a function of a fit, such as lambda f: f.sigma, not {statistic!r}.")
     if statistic is None and not len(_coefficients(fit)):

@@ -18,8 +18,10 @@ from formulasmooth._smoothing.influence import rstandard
 from formulasmooth._state import Feature, FitState
 from formulasmooth._state.additive import AdditivePredictor
 from formulasmooth._state.classifier import ClassifierState
+from formulasmooth._state.clusters import spelt
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.simulation import draw_responses
+from formulasmooth._state.strata import units_sampled
 from formulasmooth._tools.checks import positions
 from formulasmooth._tools.inference.effects import formulas_without
 from formulasmooth._tools.refit import prior_among
@@ -106,8 +108,7 @@ class Rows(Scheme):
             weights = self.state.frame.weights
             return rng.multinomial(round(weights.sum()), weights / weights.sum(), count).astype(float)
         units = self.state.n if self.clusters is None else int(self.clusters.max()) + 1
-        taken = rng.integers(units, size=(count, units)) + units * np.arange(count)[:, None]
-        times = np.bincount(taken.ravel(), minlength=taken.size).reshape(count, units).astype(float)
+        times = _times_taken(rng.integers(units, size=(count, units)), units)
         return times if self.clusters is None else times[:, self.clusters]
 
     def changes(self, draw: Vector) -> dict[str, Any]:
@@ -137,6 +138,33 @@ class Rows(Scheme):
                 labels = np.array([label(level) for level in levels], dtype=object)
                 out[name] = pd.Categorical(labels[codes[rows]] + suffixes)
         return out
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class StratifiedRows(Rows):
+    """Of each stratum's n units, n - 1 are drawn, with n / (n - 1) times the weight (Rao and Wu 1988)."""
+
+    strata: Positions
+    sizes: Positions  # each stratum's units, of which those with no row in the fit come last
+    counted = False
+
+    def draw(self, rng: np.random.Generator, count: int) -> Matrix:
+        starts, of_draws = self.sizes.cumsum() - self.sizes, np.repeat(range(len(self.sizes)), self.sizes - 1)
+        taken = starts[of_draws] + rng.integers(self.sizes[of_draws], size=(count, len(of_draws)))
+        units = pd.Series(np.arange(self.state.n) if self.clusters is None else self.clusters)
+        places = starts[self.strata] + units.groupby(self.strata).rank("dense").to_numpy(np.intp) - 1
+        return _times_taken(taken, self.sizes.sum())[:, places] / (1 - 1 / self.sizes[self.strata])
+
+    def changes(self, draw: Vector) -> dict[str, Any]:
+        share = 1 - 1 / self.sizes[self.strata]
+        times = np.rint(draw * share).astype(np.intp)
+        return super().changes(times) | {"weights": np.repeat(self.state.frame.weights / share, times)}
+
+
+def _times_taken(taken: Positions, units: int) -> Matrix:
+    """How often each unit is in each row of ``taken``."""
+    cells = taken + units * np.arange(len(taken))[:, None]
+    return np.bincount(cells.ravel(), minlength=len(taken) * units).reshape(-1, units).astype(float)
 
 
 class Simulated(Scheme):
@@ -222,15 +250,23 @@ class WildDraws(ResidualDraws):
         return sizes * rng.choice([-1.0, 1.0], (count, self.state.n))
 
 
-def scheme_of(state: Any, method: str, cluster: Any) -> Scheme:
+def scheme_of(state: Any, method: str, cluster: Any, strata: Any) -> Scheme:
     """The scheme that ``bootstrap``'s arguments ask for."""
-    state.source.collect()  # every draw needs all the rows
+    source = state.source.collect()  # every draw needs all the rows
     one_of("method", method, ("auto", "rows", "residuals", "wild", "parametric"))
+    ways = {name: each for name, each in {"strata": strata, "cluster": cluster}.items() if each is not None}
+    if ways and method not in ("auto", "rows"):
+        raise Error(f'{next(iter(ways))}= goes with method="rows", not with method={method!r}.')
+    if strata is not None and (cluster is not None or not state.design.has_random_effects):
+        codes, labels = source.groups("strata", strata)
+        sizes = units_sampled(source, **ways)[spelt(labels)].to_numpy()
+        if cluster is not None:
+            cluster = pd.factorize(source.groups("cluster", cluster)[0] * len(labels) + codes)[0]
+        drawn = f"the {'rows' if cluster is None else 'clusters'} within strata"
+        return StratifiedRows(state, cluster, drawn, strata=codes, sizes=sizes)
     if cluster is not None:
-        if method not in ("auto", "rows"):
-            raise Error(f'cluster= goes with method="rows", not with method={method!r}.')
         return Rows(state, cluster, "the clusters")
-    if method == "auto":
+    if method == "auto" and not ways:
         return _valid_scheme(state)
     if method != "parametric" and state.design.has_random_effects:
         raise Error(

@@ -69,7 +69,7 @@ def cell_scores(equations: Equations, ways: dict[str, Any]) -> tuple[CellScores,
     state, names, nested = equations.state, list(ways), None
     if equations.random and "cluster" in ways:
         within = _within_one(state, equations.random, ways)
-        nested = equations.nested(within.all(axis=0, keepdims=True) if "strata" in ways else within)
+        nested = equations.nested(np.atleast_2d(within.all(axis=0)) if "strata" in ways else within)
 
     def of_part(part: InMemory, *given: Any) -> CellScores:
         codes, labels = zip(*map(partial(clusters_of, part), names, given), strict=True)

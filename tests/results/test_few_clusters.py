@@ -109,9 +109,11 @@ def test_each_combination_has_its_own_df():
         (fs.means(LINE, "f", at={"x": x}, **CR2), at_levels),
         (fs.contrasts(LINE, "f", **CR2), at_levels[[0, 0, 1]] - at_levels[[1, 2, 2]]),
         (fs.slopes(LINE, "x", **CR2), np.eye(4)[[1]]),
-        (fs.delta_method(LINE, lambda b: b["x"] + 2 * b["fc"], **CR2), np.array([[0, 1, 0, 2]])),
     ]:
         assert_allclose(table[["std_error", "df"]], DEFINED.of(matrix), rtol=1e-6)
+    [[error, df]] = DEFINED.of(np.array([[0, 1, 0, 2]]))
+    row = fs.delta_method(LINE, lambda b: b["x"] + 2 * b["fc"], **CR2).iloc[0]
+    assert row["upper"] - row["estimate"] == pytest.approx(stats.t.ppf(0.975, df) * error)
     new = pd.DataFrame({"x": [x, x, x, np.nan], "f": list("abca")})
     errors, df = DEFINED.of(at_levels).T
     table = LINE.predict(new, interval="confidence", **CR2)

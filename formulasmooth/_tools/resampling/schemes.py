@@ -157,8 +157,9 @@ class StratifiedRows(Rows):
 
     def changes(self, draw: Vector) -> dict[str, Any]:
         share = 1 - 1 / self.sizes[self.strata]
-        times = np.rint(draw * share).astype(np.intp)
-        return super().changes(times) | {"weights": np.repeat(self.state.frame.weights / share, times)}
+        times = np.rint(draw * share)
+        weights = self.state.frame.weights / share
+        return super().changes(times) | {"weights": weights.repeat(times.astype(np.intp))}
 
 
 def _times_taken(taken: Positions, units: int) -> Matrix:

@@ -21,12 +21,12 @@ def stratified(equations: Equations, strata: Any, cluster: Any) -> Sandwich:
     if cluster is not None:
         ways["cluster"] = one_way(state, cluster, "strata=")
     cells, nested = cell_scores(equations, ways)
-    sizes, stratum = units_sampled(state.source, **ways)[spelt(cells.labels[0])], cells.codes[0]
+    sizes, stratum = units_sampled(state.source, **ways).reindex(spelt(cells.labels[0])), cells.codes[0]
     scale = np.sqrt(sizes / (sizes - 1))
 
     def of_rows(part: InMemory, given: Any) -> Matrix:
         codes, labels = part.groups("strata", given)
-        return equations.scores(part).triangle(scale[spelt(labels)].to_numpy()[codes])
+        return equations.scores(part).triangle(scale.reindex(spelt(labels)).to_numpy()[codes])
 
     if cluster is None:
         units, squares = state.n, state.source.reduce(of_rows, stack, strata=strata)

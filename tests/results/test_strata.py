@@ -53,6 +53,12 @@ def test_labels_may_be_arrays_series_in_any_order_or_categories():
     assert_allclose(fit.vcov(strata=used["h"].to_numpy()), fs.lm("y ~ gappy", used).vcov(strata="h"))
 
 
+def test_logical_strata_are_labels_and_not_a_mask():
+    high = DATA["psu"] > 2
+    assert_allclose(LINE.vcov(strata=high), LINE.vcov(strata=high.astype(int)))
+    assert_allclose(*(fs.bootstrap(LINE, draws=3, strata=each).draws for each in (high, high.astype(int))))
+
+
 def test_absorbed_factors_give_the_errors_and_df_of_dummies():
     absorbed = fs.lm("y ~ x | f", DATA, weights="w")
     assert_allclose(absorbed.tidy(**DESIGN), LINE.tidy(**DESIGN).loc[["x"]])

@@ -260,7 +260,7 @@ def scheme_of(state: Any, method: str, cluster: Any, strata: Any) -> Scheme:
         raise Error(f'{next(iter(ways))}= goes with method="rows", not with method={method!r}.')
     if strata is not None and (cluster is not None or not state.design.has_random_effects):
         codes, labels = source.groups("strata", strata)
-        sizes = units_sampled(source, **ways)[spelt(labels)].to_numpy()
+        sizes = units_sampled(source, **ways).reindex(spelt(labels)).to_numpy()
         if cluster is not None:
             cluster = pd.factorize(source.groups("cluster", cluster)[0] * len(labels) + codes)[0]
         drawn = f"the {'rows' if cluster is None else 'clusters'} within strata"

@@ -43,7 +43,7 @@ class Variable:
         array = numbers(value)
         if (width := array.shape[1] if array.ndim == 2 else 1) != len(self.suffixes):
             raise Error(f"{self.name} had {len(self.suffixes)} columns at the fit, but here it has {width}.")
-        return array
+        return array.ravel() if array.ndim > width else array
 
 
 def combination_keys(factors: tuple[Variable, ...], values: dict[str, Any]) -> Positions:
@@ -62,6 +62,10 @@ class Part(NamedTuple):
     suffixes: tuple[str, ...]
     coding: Coding | None = None
 
+    def column_name(self, suffix: str) -> str:
+        """The variable's name and the suffix. The suffixes of ``i()``, such as year::2010, stand alone."""
+        return suffix if "::" in suffix and self.name.startswith(("i(", "i (")) else self.name + suffix
+
 
 @dataclass(frozen=True)
 class TermBlock:
@@ -75,7 +79,7 @@ class TermBlock:
         return math.prod(len(part.suffixes) for part in self.parts)
 
     def column_names(self) -> list[str]:
-        backwards = [[part.name + suffix for suffix in part.suffixes] for part in reversed(self.parts)]
+        backwards = [list(map(part.column_name, part.suffixes)) for part in reversed(self.parts)]
         return [":".join(reversed(names)) for names in product(*backwards)]
 
     @cached

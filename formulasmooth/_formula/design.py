@@ -158,6 +158,17 @@ class Design:
         return tuple(variable for variable in self.variables if variable.levels is not None)
 
     @cached
+    def indicated(self) -> dict[str, tuple[Variable, ...]]:
+        """For each variable that is an ``i()``, the factors within it."""
+        calls, parts = self.learnt.calls, (part for part in self.parsed.variables if part.node.calls("i"))
+        return {part.name: calls[part.node.key][0].args[0] for part in parts if part.node.key in calls}
+
+    @cached
+    def all_factors(self) -> tuple[Variable, ...]:
+        """The factors, and then those within ``i()``, which have no values of their own in the rows."""
+        return sum(self.indicated.values(), self.factors)
+
+    @cached
     def random_smooths(self) -> dict[Smooth, tuple[str, ...]]:
         """The smooths that are penalised effects of groups, each with its factors."""
         factors = {factor.name for factor in self.factors}

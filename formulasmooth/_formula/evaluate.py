@@ -12,7 +12,7 @@ from formulasmooth._formula.columns import ColumnType, column_type, conform, nar
 from formulasmooth._formula.env import call_own, constant, fingerprint
 from formulasmooth._formula.functions import vocabulary
 from formulasmooth._formula.functions.operators import BINARY, COMPARISONS, UNARY
-from formulasmooth._formula.language.formula import SMOOTHS
+from formulasmooth._formula.language.formula import SMOOTHS, Expression
 from formulasmooth._formula.language.syntax import Node
 from formulasmooth._formula.language.tokens import FormulaError, quote
 from formulasmooth._formula.sample import Sample
@@ -172,6 +172,9 @@ class Evaluator:
         values = [self._argument(node, at) for at in range(len(node.args))]
         taken = tuple(at for at, value in enumerate(values) if isinstance(value, PER_ROW))
         args = [self.sample(node.args[at], own) if at in taken else own for at, own in enumerate(values)]
+        for arg, own in zip(node.args, args, strict=True):
+            if isinstance(own, Sample):
+                own.origin = Expression(arg.spelling(self.formula), arg, tuple(self.columns_in(arg)))
         result = vocabulary.call(node, vocabulary.LEARNING[node.value], args)
         self.learnt.calls[node.key] = result, taken
         return result(*(values[at] for at in taken)) if callable(result) else result

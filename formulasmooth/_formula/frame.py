@@ -139,6 +139,7 @@ def notes_on(design: Design, gaps: Gaps) -> tuple[str, ...]:
             part.name for part in design.parsed.fit_only if series.kind != "ar1" or part != series.time
         }
     as_factors -= {variable.name for variable in design.variables if variable.levels is None}
+    as_factors.update(design.indicated)
     as_numbers = [part for part in design.parsed.evaluated if part.name not in as_factors]
     read = {name for part in as_numbers for name in part.reads}
     return *notes, *(f"{name} is counted in {unit}." for name, unit in units.items() if name in read)

@@ -22,6 +22,8 @@ class Sample:
     and ``levels``, and lets ``value`` be any one partition's: terms read only its type.
     """
 
+    origin: Any  # of a function's argument: the ``Expression`` that gave it
+
     def __init__(self, value: Any) -> None:
         self.value = value
 

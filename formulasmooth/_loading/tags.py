@@ -36,6 +36,7 @@ FUNCTIONS = {
     "recode": factors.recoded,
     "put_first": factors.led_by,
     "cross": factors.crossed,
+    "indicators": factors.indicators,
     "bin": factors.binned,
     "level_numbers": factors.level_numbers,
     "as_numbers": factors.as_numbers,

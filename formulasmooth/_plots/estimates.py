@@ -1,16 +1,18 @@
 """Estimates with their limits: marginal means, and coefficients."""
 
+import re
 from itertools import product
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 
-from formulasmooth._base import Error, listing, proportion
-from formulasmooth._formula import label
-from formulasmooth._plots.columns import Columns, Held, Names
+from formulasmooth._base import Error, listing, one_of, proportion
+from formulasmooth._formula import Factor, Times, Variable, label, numbers, read_column
+from formulasmooth._plots.columns import Columns, Held, Names, time_scale
 from formulasmooth._plots.drawing.canvas import legend, note, single
-from formulasmooth._plots.drawing.curves import Curve, coloured, curves
+from formulasmooth._plots.drawing.curves import Curve, bars, coloured, curves
 from formulasmooth._plots.drawing.looks import GUIDE, looks
 from formulasmooth._plots.drawing.scales import Scale, name_axes
 from formulasmooth._state import CovarianceChoice, Estimates, FitState, has_errors, linear_form, parts_of
@@ -104,11 +106,38 @@ def _coefficient_axis(state: FitState, intercept: bool) -> str:
     return f"{slopes}\n{cut_points}" if state.design.terms else cut_points
 
 
+def _event_study(ax: Axes, time: Variable, y: Scale, table: pd.DataFrame, color: Any) -> None:
+    """Draw coefficients at the levels of ``time`` in their names. The rest of a name gives its series."""
+    value, x = read_column(pd.Series(time.levels), time.name), Scale(time.name, time.labels)
+    places = pd.Series(range(len(time.labels)), time.labels)
+    if not isinstance(value, Factor):
+        whole = np.array_equal(numbers(value), numbers(value).round())
+        x = time_scale(time.name, value) if isinstance(value, Times) else Scale(time.name, whole=whole)
+        places = pd.Series(x.place(numbers(value)), time.labels)
+    pattern = f"(.*?){re.escape(time.name)}::({'|'.join(map(re.escape, time.labels))})(?::|$)(.*)"
+    before, level, after = table.index.str.extract(pattern).to_numpy().T
+    series = table.set_axis(places[level]).groupby(before + after, sort=False)
+    step = np.nan_to_num(places.sort_values().diff().min(), posinf=1)
+    for at, ((name, own), look) in enumerate(zip(series, coloured(ax, len(series), color), strict=True)):
+        shift = 0.5 * step * (at - (len(series) - 1) / 2) / len(series)
+        named = (name.strip(": ") or time.name) if len(series) > 1 else None
+        bars(ax, Curve(named, own.index + shift, *own.to_numpy().T), look, len(table))
+        references, reach = places[~places.isin(own.index)], max(np.ptp(own.index), 2 * step)
+        # A code for the never-treated, such as -1000, is a reference too, but lies far off the axis.
+        near = references[references.between(own.index.min() - reach, own.index.max() + reach)] + shift
+        ax.plot(near, 0 * near, look.marker, color=look.colour, markerfacecolor="white", gid="reference")
+        note(ax, f"Reference: {listing(references.index)}." if len(references) else "")
+    ax.axhline(0, **GUIDE)
+    name_axes(ax, x, y)
+    legend(ax, outside=True)
+
+
 def plot_coefficients(
     state: FitState,
     ax: Any,
     *,
     intercept: bool = False,
+    events: bool = True,
     level: float = 0.95,
     cov: str | None = None,
     cluster: Any = None,
@@ -116,7 +145,7 @@ def plot_coefficients(
     strata: Any = None,
     color: Any = None,
 ) -> Axes:
-    """Each coefficient of the model matrix, on the bar of its Wald interval. Cut-points are intercepts."""
+    """Each coefficient on its Wald interval, or those of ``i()`` against time. Cut-points are intercepts."""
     chosen = Estimates(state, CovarianceChoice(cov, cluster, lags, strata))
     has_limits = has_errors(state, needed=proportion("level", level) != 0.95)
     estimate, limits = chosen.values, chosen.limits(level)
@@ -128,14 +157,21 @@ def plot_coefficients(
     if not len(own):
         remedy = 'plot("terms") for smooths' if state.design.smooths else "intercept=True for the intercept"
         raise Error(f"{state.call.formula!r} has no coefficients to draw. Use {remedy}.")
-    ax, shown = single(ax), own[np.isfinite(estimate[own])]
-    (look,), places = coloured(ax, 1, color), own.searchsorted(shown)
-    ax.axvline(0, **GUIDE)
-    ax.hlines(places, *limits.to_numpy()[shown].T, color=look.colour, gid="band")
-    ax.plot(estimate[shown], places, color=look.colour, marker=look.marker, linestyle="", gid="curve")
-    name_axes(ax, Scale(_coefficient_axis(state, intercept)), Scale("", [names[i] for i in own]))
-    ax.set_ylim(len(own) - 0.4, -0.6)
+    ax, axis = single(ax), Scale(_coefficient_axis(state, intercept))
+    indicated = state.design.indicated if one_of("events", events, (True, False)) and not intercept else {}
+    if times := [(term, indicated[term.name][0]) for term in state.design.terms if term.name in indicated]:
+        time, count = times[0][1], len(own)
+        own = np.concatenate([chosen.coefficients.of_columns(term.columns) for term, x in times if x == time])
+        _event_study(ax, time, axis, pd.DataFrame(np.c_[estimate, limits], names).iloc[own], color)
+        note(ax, "events=False shows the other coefficients too." if len(own) < count else "")
+    else:
+        (look,), places = coloured(ax, 1, color), np.flatnonzero(np.isfinite(estimate[own]))
+        ax.axvline(0, **GUIDE)
+        ax.hlines(places, *limits.to_numpy()[own[places]].T, color=look.colour, gid="band")
+        ax.plot(estimate[own[places]], places, look.marker, color=look.colour, gid="curve")
+        name_axes(ax, axis, Scale("", [names[i] for i in own]))
+        ax.set_ylim(len(own) - 0.4, -0.6)
     note(ax, limits_note(level, chosen.name, "Wald limits") if has_limits else NO_LIMITS)
-    if lacking := [names[i] for i in np.setdiff1d(own, shown)]:
+    if lacking := [names[i] for i in own if not np.isfinite(estimate[i])]:
         note(ax, f"No finite estimate for {listing(lacking)}.")
     return ax

@@ -9,6 +9,7 @@ import pandas as pd
 from formulasmooth._base import Error, Positions, listing
 from formulasmooth._base.arrays import example_rows
 from formulasmooth._formula import Factor, Times, label, numbers
+from formulasmooth._formula.labels import collation_key
 from formulasmooth._report import number
 from formulasmooth._smoothing.by_level import members
 from formulasmooth._state.fit import FitState
@@ -21,9 +22,12 @@ class DataColumn:
         rows = state.frame.rows
         self.name, kept = name, slice(None) if rows.kept is None else rows.kept
         self.times = value if isinstance(value, Times) else None
-        factors = [factor for factor in state.design.factors if name in factor.sources]
+        factors = [factor for factor in state.design.all_factors if name in factor.sources]
         # factor(round(x)) may be undefined between the observed values, and cut(x, 3) beyond them.
         self.in_factor = bool(factors)
+        if isinstance(value, Factor) and value.kind == "text":
+            levels = tuple(sorted(value.levels, key=collation_key))
+            value = Factor(value.codes_in(levels), levels, "text")
         self.values: Any = (value.codes if isinstance(value, Factor) else numbers(value))[kept]
         self.labels: list[str] | None = None  # of the levels
         if not (factors or isinstance(value, Factor)):
@@ -31,7 +35,7 @@ class DataColumn:
         codes, distinct = pd.factorize(self.values, sort=True, use_na_sentinel=False)
         if isinstance(value, Factor) or len(distinct) <= max(len(factor.labels) for factor in factors):
             examples = example_rows(codes)
-            own = [factor for factor in factors if factor.sources == (name,)]
+            own = [factor for factor in state.design.factors if factor.sources == (name,)]
             order = np.argsort(rows.values[own[0].name][examples], kind="stable") if own else slice(None)
             self._levels = series.iloc[np.arange(len(series))[kept][examples[order]]]
             self.values = np.argsort(np.arange(len(distinct))[order])[codes]

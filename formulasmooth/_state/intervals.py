@@ -102,7 +102,7 @@ def thinned(rows: DesignRows, order: Positions, importance: Vector, most: int) -
 def numeric_sources(rows: DesignRows) -> list[str]:
     """The data columns that the model reads as numbers only."""
     design = rows.design
-    grouping = {name for variable in design.factors for name in variable.sources}
+    grouping = {name for variable in design.all_factors for name in variable.sources}
     read = (name for variable in design.variables for name in variable.sources)
     return [name for name in dict.fromkeys(read) if name not in grouping]
 

@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base import Error, Vector
+from formulasmooth._base import Error, Vector, listing, warn
+from formulasmooth._formula import values
+from formulasmooth._formula.blocks import Variable
 from formulasmooth._formula.columns import text_factor
 from formulasmooth._formula.contrasts import Contrast, level_position, own_contrasts
 from formulasmooth._formula.functions.operators import elementwise
@@ -146,6 +148,54 @@ def crossed(levels: list[tuple[Any, ...]], labels: tuple[str, ...], *parts: Any)
         codes, absent = codes + stride * part_codes, absent | (part_codes < 0)
         stride *= len(part_levels)
     return Factor(np.where(absent, -1, codes), labels, "factor")
+
+
+def i(factor_var: Any, var: Any = None, ref: Any = None, *, ref2: Any = None) -> Transform:
+    """R: ``fixest::i``. With only factors and no reference it is a factor, and is coded as any other is."""
+    if ref is None and not isinstance(var, Sample):
+        var, ref = None, var
+    samples = [column(factor_var)] if var is None else [column(factor_var), column(var)]
+    if samples[-1].origin.node.start < factor_var.origin.node.start:
+        raise Error("i() takes the factor first, and then the variable that multiplies it.")
+    has_slope = var is not None and _kind(var) not in ("text", "factor", "ordered")
+    slope = f":{samples.pop().origin.name}" if has_slope else ""
+    if ref2 is not None and len(samples) == 1:
+        raise Error("ref2 is a level of a second factor, as in i(year, factor(g), ref2=1).")
+    factors = tuple(Variable(x.origin.name, x.origin.reads, _unambiguous_levels(x)) for x in samples)
+    levels = ([f"{each.name}::{level}" for level in each.labels] for each in factors)
+    cells = tuple(":".join(cell) + slope for cell in product(*levels))
+    if ref is None and ref2 is None and not has_slope:
+        return partial(indicators, factors, cells, None)
+    kept = np.flatnonzero(list(map(all, product(*map(_not_references, factors, samples, (ref, ref2))))))
+    require_room(len(values.missing(factor_var.value)), len(kept))
+    if _kind(factor_var) != "text" and (share := factor_var.map(values.missing).moments()[1]):
+        warn(
+            f"{factors[0].name} is missing in {100 * share:.3g}% of the rows, so i() drops them. If those "
+            "are never-treated units, keep them as controls: fill in -1000, and write ref=c(-1, -1000)."
+        )
+    return partial(indicators, factors, cells, kept)
+
+
+def _not_references(of: Variable, x: Sample, ref: Any) -> list[bool]:
+    """For each level, whether it gets a column. ``ref=TRUE`` is the first level."""
+    given: Any = () if ref is None else of.labels[:1] if ref is True else items("ref", ref)
+    if _kind(x) in ("datetime", "duration") and all(isinstance(each, float) for each in given):
+        given = replace(x.value, days=np.array(given)).to_pandas()
+    if not (references := set(map(label, given))) < set(of.labels):
+        rule = f"The references must be levels of {of.name}, and leave at least one other"
+        raise Error(f"{rule}, but they are {describe(ref)}. The levels are {listing(of.labels, 30)}.")
+    return [level not in references for level in of.labels]
+
+
+def indicators(factors: tuple[Variable, ...], cells: tuple[str, ...], kept: Any, *parts: Any) -> Any:
+    """The columns of the ``kept`` cells, or else a factor. The last factor's level changes fastest."""
+    cell = crossed([each.labels for each in factors[::-1]], cells, *parts[: len(factors)][::-1])
+    if kept is None:
+        return cell
+    slope = vector(parts[-1]) if len(parts) > len(factors) else 1.0
+    matrix = np.where(np.equal.outer(kept, cell.codes), slope, 0.0).T
+    matrix[values.missing(cell) | np.isnan(slope)] = np.nan
+    return values.Basis(matrix, tuple(cells[at] for at in kept))
 
 
 def cut(

@@ -79,6 +79,7 @@ LEARNING: dict[str, Function] = {
     **dict.fromkeys(["ordered", "as.ordered"], factors.ordered),
     "relevel": factors.relevel,
     "interaction": factors.interaction,
+    "i": factors.i,
     "cut": factors.cut,
     "C": factors.with_contrast,
     **dict.fromkeys(["as.numeric", "as.double"], factors.as_numeric),

@@ -51,7 +51,7 @@ def line(ax: Axes, curve: Curve, look: Look, **style: Any) -> None:
     ax.plot(curve.x, curve.y, label=curve.label, **style)
 
 
-def _means(ax: Axes, curve: Curve, look: Look, count: int) -> None:
+def bars(ax: Axes, curve: Curve, look: Look, count: int) -> None:
     """An estimate at each level, on the bar of its interval. ``count`` is that of all the groups' levels."""
     size = float(np.clip(0.7 * 72 * ax.bbox.width / ax.figure.dpi / max(count, 1), 4, 6))  # in points
     if curve.band:
@@ -98,7 +98,7 @@ def curves(
         placed = fit.placed(x, y)
         placed = placed._replace(label=fit.label if len(fits) <= MOST_NAMED else None, x=placed.x + shift)
         if slot:
-            _means(ax, placed, look, sum(len(each.x) for each in fits))
+            bars(ax, placed, look, sum(len(each.x) for each in fits))
         else:
             line(ax, placed, look, path_effects=halo, linewidth=1.0 if many else 1.8)
     if len(fits) > MOST_NAMED:

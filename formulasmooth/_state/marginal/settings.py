@@ -9,8 +9,7 @@ import pandas as pd
 
 from formulasmooth._base import Error, listing
 from formulasmooth._base.errors import is_number
-from formulasmooth._formula import Factor, Table, as_factor, label, numbers
-from formulasmooth._formula.labels import collation_key
+from formulasmooth._formula import Table, as_factor, label, numbers
 from formulasmooth._state.data_columns import DataColumn, DataColumns
 from formulasmooth._state.fit import FitState
 
@@ -47,12 +46,7 @@ class Settings(DataColumns[DataColumn]):
 
     def _predictor(self, state: FitState, name: str, series: pd.Series, value: Any) -> DataColumn:
         """A column that is only absorbed is a factor, whatever it holds."""
-        if name in self.absorbed:
-            value = as_factor(value)
-            if value.kind == "text":
-                levels = tuple(sorted(value.levels, key=collation_key))
-                value = Factor(value.codes_in(levels), levels, "text")
-        return DataColumn(state, name, series, value)
+        return DataColumn(state, name, series, as_factor(value) if name in self.absorbed else value)
 
     def named(self, argument: str, names: Any) -> list[str]:
         """The columns that an argument names. A variable of one column, such as ``factor(g)``, names that."""

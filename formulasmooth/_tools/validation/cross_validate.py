@@ -184,6 +184,8 @@ def _seen(state: FitState, absent: Mask) -> Mask:
     rows = state.frame.rows
     factors = tuple(each for each in state.design.factors if each.name not in state.design.random_factors)
     keys = [rows.values[factor.name] for factor in factors]
+    for name in state.design.indicated.keys() - {factor.name for factor in factors}:
+        keys.append(np.c_[np.zeros(len(rows)), rows.values[name] != 0].argmax(axis=1))  # the row's column
     if state.method.local and factors:  # each combination has a fit of its own
         keys = [combination_keys(factors, rows.values)]
     return np.logical_and.reduce([np.ones_like(absent), *(np.isin(key, key[~absent]) for key in keys)])

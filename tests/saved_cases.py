@@ -64,6 +64,7 @@ WITH_COEFFICIENTS = {
     "lm": ("lm", SPLINES, {"weights": "w"}),
     "lm_factors": ("lm", FACTORS, {"env": {"m": [[1.0], [-2.0]]}}),
     "lm_env": ("lm", "y ~ bend(z) + ns(x, k) + grade + offset(w)", {"env": {"bend": bend, "k": 2}}),
+    "lm_indicators": ("lm", "y ~ i(site, z, ref=2) + i(g)", {}),
     "lm_aliased": ("lm", "y ~ x + z + I(x - z) + I(x + 1e6)", {}),
     "lm_absorbed": ("lm", "y ~ ns(x, 2) + z | site + g", {"weights": "w"}),
     "ridge": ("ridge", "y ~ x + z + g", {}),

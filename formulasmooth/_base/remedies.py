@@ -38,6 +38,7 @@ REMEDIES: dict[str, str | tuple[str, ...]] = {
     "ddf=": "nothing: the degrees of freedom of a mixed model are Satterthwaite's",
     "family=": "the function that takes a family: fs.glm, fs.gam, fs.glmer or fs.lasso",
     "cluster=": 'it after the fit, as in fit.summary(cluster="firm")',
+    "strata=": 'it after the fit, as in fit.summary(strata="region"). In fs.coxph, write strata(g) as a term',
     "id=": 'cluster= after the fit, as in fit.summary(cluster="id")',
     "robust=": 'cov= after a fit with coefficients, as in fit.summary(cov="HC0")',
     "method=": ("ties=",),

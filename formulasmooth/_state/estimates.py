@@ -51,9 +51,8 @@ class Estimates:
     @property
     def df_differ(self) -> bool:
         """Whether each combination of the coefficients has degrees of freedom of its own."""
-        return bool(
-            self._sandwich.adjustment if self._sandwich else getattr(self.predictor, "satterthwaite", 0)
-        )
+        own = getattr(self.predictor, "satterthwaite", None)
+        return bool(self._sandwich.adjustment if self._sandwich else own)
 
     @cached
     def coefficient_df(self) -> Vector:

@@ -206,7 +206,7 @@ class GlmFit(BasisFit):
         if binomial and not are_whole(response_rows(family, state.source.witnesses)[3]):
             notes.append(
                 "The weights are not whole numbers of trials. As in R, the AIC rounds them, so it means "
-                'little. For sampling weights, use cov="HC0".'
+                'little. For sampling weights, use cov="HC0", or cluster= and strata=.'
             )
         return notes
 

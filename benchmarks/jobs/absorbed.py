@@ -9,6 +9,7 @@ import formulasmooth as fs
 from benchmarks.harness import Job, Python, R, report
 
 TWO_WAY = "y ~ x + z | firm + year"
+DESIGN = "svydesign(~firm, strata = ~year, probs = ~1, nest = TRUE, data = d)"
 THREADS = "setFixest_nthreads(0)"
 
 
@@ -37,6 +38,13 @@ JOBS = [
             "fereg": Python(with_fereg, "fereg"),
             "fixest": R(f"coeftable(feols({TWO_WAY}, d, cluster = ~firm))", ("fixest",), THREADS),
         },
+        1,
+    ),
+    Job(
+        "a survey's errors, 1e5 rows, 20 strata of 100 clusters",
+        partial(panel, 100_000, 100),
+        lambda data: fs.lm("y ~ x + z", data).tidy(strata="year", cluster="firm"),
+        {"survey": R(f"summary(svyglm(y ~ x + z, {DESIGN}))", ("survey",))},
         1,
     ),
     # The peer absorbs the factor, so it has neither the 5,000 coefficients nor the hat values.

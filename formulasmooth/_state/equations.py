@@ -15,6 +15,7 @@ from formulasmooth._base import Error, Mask, Matrix, Positions, Vector, require_
 from formulasmooth._engine import PenalisedFit, ResponseRows
 from formulasmooth._numerics import BlockColumns, column_norms, triangle_of, unshift
 from formulasmooth._smoothing import LeastSquares, Scores
+from formulasmooth._smoothing.least_squares import Oblique
 from formulasmooth._state.likelihood import FittedRows
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.source import InMemory
@@ -141,7 +142,8 @@ class SmootherEquations(Equations):
         return self.of_residuals(rows, residuals)._replace(hat=lambda: rows.hat)
 
     def whitened(self, clusters: Positions) -> tuple[Matrix, Vector]:
-        if not isinstance(self.basis, LeastSquares) or self.state.workings.robustness is not None:
+        """Two-stage least squares gives the columns of its second stage, and its own residuals."""
+        if not isinstance(self.basis, LeastSquares | Oblique) or self.state.workings.robustness is not None:
             return super().whitened(clusters)
         require_memory(5 * len(clusters) * self.edf, 'cov="CR2"', "Absorb large factors, with |.")
         scale = np.sqrt(self.basis.weights)

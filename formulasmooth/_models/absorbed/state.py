@@ -94,7 +94,7 @@ class AbsorbedEquations(SmootherEquations):
         levels, nothing = sum(each.levels for each in crossed), np.empty((len(clusters), 0))
         require_memory(5 * len(clusters) * levels, f"CR2 with {levels:,} crossed levels", 'Use cov="HC1".')
         block = BlockColumns(crossed, nothing).sparse().toarray(order="F")
-        block /= np.sqrt(np.maximum(weights @ block, weights.min()))
+        block /= np.sqrt(np.where(block.any(axis=0), weights @ block**2, 1))
         if nested:
             Absorber(BlockColumns(nested, nothing), weights).remove(block)
         block *= np.sqrt(weights)[:, None]

@@ -39,7 +39,7 @@ def bias_reduced(equations: Equations, cluster: Any) -> Sandwich:
     tests = Hotelling(stacks, state.predictor.reported(equations.root))
     df = np.fmin.reduce(tests.combination_df(np.eye(len(tests.root))), initial=len(labels))
     name = f"clustered{named_by([way])} ({len(labels)} clusters, CR2), with Bell and McCaffrey's df"
-    return Sandwich(root, name, float(df), tests)
+    return Sandwich(root, name, df, tests)
 
 
 class Hotelling:

@@ -21,7 +21,8 @@ def stratified(equations: Equations, strata: Any, cluster: Any) -> Sandwich:
     if cluster is not None:
         ways["cluster"] = one_way(state, cluster, "strata=")
     cells, nested = cell_scores(equations, ways)
-    sizes, stratum = units_sampled(state.source, **ways).reindex(spelt(cells.labels[0])), cells.codes[0]
+    stratum = cells.codes[0]
+    sizes = units_sampled(state.source, **ways).reindex(spelt(cells.labels[0]))
     scale = np.sqrt(sizes / (sizes - 1))
 
     def of_rows(part: InMemory, given: Any) -> Matrix:

@@ -149,7 +149,8 @@ class StratifiedRows(Rows):
     counted = False
 
     def draw(self, rng: np.random.Generator, count: int) -> Matrix:
-        starts, of_draws = self.sizes.cumsum() - self.sizes, np.repeat(range(len(self.sizes)), self.sizes - 1)
+        starts = self.sizes.cumsum() - self.sizes
+        of_draws = np.arange(len(self.sizes)).repeat(self.sizes - 1)
         taken = starts[of_draws] + rng.integers(self.sizes[of_draws], size=(count, len(of_draws)))
         units = pd.Series(np.arange(self.state.n) if self.clusters is None else self.clusters)
         places = starts[self.strata] + units.groupby(self.strata).rank("dense").to_numpy(np.intp) - 1

@@ -26,3 +26,7 @@ save(transform(lung, status = status - 1, sex = c("male", "female")[sex]), "lung
 save(with(survival::mgus2, data.frame(age, sex, mspike, time = ifelse(pstat == 1, ptime, futime),
                                       event = ifelse(pstat == 1, "progression", c("censored", "death")[death + 1]))), "mgus")
 save(datasets::infert[c("case", "spontaneous", "induced", "stratum", "pooled.stratum")], "infert")
+data(BtheB, package = "HSAUR")
+save(with(BtheB, data.frame(patient = rep(1:100, each = 4), arm = rep(c("control", "therapy")[treatment], each = 4),
+                            drug = rep(drug, each = 4), baseline = rep(bdi.pre, each = 4), month = c(2, 4, 6, 8),
+                            bdi = c(rbind(bdi.2m, bdi.4m, bdi.6m, bdi.8m)))), "blues")

@@ -28,6 +28,8 @@ if _typing.TYPE_CHECKING:
     from formulasmooth._models.linear.ridge import RidgeFit as RidgeFit, ridge as ridge
     from formulasmooth._models.local.locpoly import locpoly as locpoly
     from formulasmooth._models.local.loess import loess as loess
+    from formulasmooth._models.mixed.gee import GeeFit as GeeFit, gee as gee
+    from formulasmooth._models.mixed.gls import GlsFit as GlsFit, gls as gls
     from formulasmooth._models.mixed.model import glmer as glmer, lmer as lmer
     from formulasmooth._models.mixed.result import MixedFit as MixedFit
     from formulasmooth._models.quantile.model import QuantileFit as QuantileFit, rq as rq

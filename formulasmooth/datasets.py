@@ -11,8 +11,8 @@ from formulasmooth._base.errors import refuse_unused, whole
 from formulasmooth._base.public import public
 
 names = (
-    "airquality", "anscombe", "cars", "cbpp", "chickweight", "engel", "faithful", "fatalities", "guns",
-    "hitters", "infert", "iris", "kyphosis", "lung", "mcycle", "mgus", "mtcars", "nottem", "penguins",
+    "airquality", "anscombe", "blues", "cars", "cbpp", "chickweight", "engel", "faithful", "fatalities",
+    "guns", "hitters", "infert", "iris", "kyphosis", "lung", "mcycle", "mgus", "mtcars", "nottem", "penguins",
     "phones", "quakes", "quine", "salamanders", "warpbreaks",
 )  # fmt: skip
 

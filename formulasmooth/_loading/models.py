@@ -20,7 +20,7 @@ from formulasmooth._models.linear import ridge
 from formulasmooth._models.linear.lm import lm
 from formulasmooth._models.local.locpoly import locpoly
 from formulasmooth._models.local.loess import loess
-from formulasmooth._models.mixed import model as mixed
+from formulasmooth._models.mixed import gee, gls, model as mixed
 from formulasmooth._models.quantile import state as quantile
 from formulasmooth._models.quantile.model import rq
 from formulasmooth._models.robust import model as robust
@@ -32,7 +32,19 @@ from formulasmooth._models.survival.survfit import survfit
 from formulasmooth._state import Call, Method
 from formulasmooth._state.projection import LEAST_SQUARES, MAXIMUM_LIKELIHOOD
 
-_REGRESSIONS = lm, ridge.ridge, lasso.lasso, robust.rlm, rq, glm, gam, mixed.lmer, mixed.glmer
+_REGRESSIONS = (
+    lm,
+    ridge.ridge,
+    lasso.lasso,
+    robust.rlm,
+    rq,
+    glm,
+    gam,
+    mixed.lmer,
+    mixed.glmer,
+    gls.gls,
+    gee.gee,
+)
 _SMOOTHERS = knn, locpoly, loess, smooth_spline, fit_smoother
 _OTHERS = classify.classify, density, coxph, survreg, clogit, survfit
 MODELS: dict[str, Any] = {function.__name__: function for function in _REGRESSIONS + _SMOOTHERS + _OTHERS}
@@ -43,6 +55,8 @@ METHODS: dict[str, Callable[[Call], Method]] = {
     "glm": lambda _: MAXIMUM_LIKELIHOOD,
     "lmer": lambda _: mixed.LINEAR,
     "glmer": lambda _: mixed.GENERALISED,
+    "gls": lambda _: gls.METHOD,
+    "gee": lambda _: gee.METHOD,
     "rlm": robust.method_of,
     "rq": quantile.method_of,
     "lasso": lasso.method_of,

@@ -68,6 +68,7 @@ class Correlation:
 
     series: Series
     parameters: Vector = field(default_factory=lambda: np.empty(0))
+    anchor: Any = None  # any estimate from which the parameters depart
 
     def by_moments(self, residuals: Vector, rough: bool = False) -> Self:
         """The structure that best fits the products of residuals of variance 1 (Liang and Zeger 1986).
@@ -125,8 +126,8 @@ class Autoregressive(Correlation):
     def of(cls, series: Series) -> Self:
         gaps = np.subtract(*(series.times[rows] for rows in series.pairs(1)[::-1]))
         if gaps.min() % 2 == 1 and are_whole(gaps / gaps.min()):
-            return cls(series, np.zeros(1), float(gaps.min()))
-        return cls(series, np.zeros(1), float(np.median(gaps)), is_signed=False)
+            return cls(series, np.zeros(1), step=float(gaps.min()))
+        return cls(series, np.zeros(1), step=float(np.median(gaps)), is_signed=False)
 
     def over(self, gaps: Any) -> tuple[Any, Any]:
         """The correlations over these times, and their derivatives in the parameter."""
@@ -275,7 +276,7 @@ class Unstructured(Correlation):
     each row then scaled to length 1.
     """
 
-    anchor: Matrix = field(default_factory=lambda: np.eye(1))
+    visits: Any = None  # their labels
 
     @cached
     def _root(self) -> tuple[Matrix, Matrix]:

@@ -4,8 +4,9 @@ D holds their standard deviations, relative to sigma. Whitening multiplies rows 
 after which their errors are independent, and least squares applies.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -24,6 +25,7 @@ class ErrorCovariance:
     offset: Vector
     columns: Matrix
     slopes: Vector
+    to_formula: Matrix  # takes the slopes, and then the logarithm of sigma, to the coefficients of a formula
 
     @property
     def parameters(self) -> Vector:
@@ -32,6 +34,12 @@ class ErrorCovariance:
     def at(self, parameters: Vector) -> Self:
         slopes, others = np.split(parameters, [len(self.slopes)])
         return replace(self, slopes=slopes, correlation=replace(self.correlation, parameters=others))
+
+    def restored(self, saved: Mapping[str, Any]) -> Self:
+        """The same rows, at the estimates that a fit saved among its choices."""
+        return replace(self, correlation=replace(self.correlation, anchor=saved["anchor"])).at(
+            saved["parameters"]
+        )
 
     def started(self, residuals: Vector) -> Self:
         """Rough estimates, from the residuals of a fit that ignored them."""

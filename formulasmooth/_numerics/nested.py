@@ -11,6 +11,7 @@ import numpy as np
 
 from formulasmooth._base import Matrix, Vector, blocks, cached
 from formulasmooth._numerics import elimination
+from formulasmooth._numerics.coupled import CoupledProducts
 from formulasmooth._numerics.elimination import CrossProducts, Elimination, as_array, block_diagonal
 from formulasmooth._numerics.group_columns import BlockColumns, is_nested
 
@@ -18,8 +19,8 @@ MANY_COLUMNS = 120  # with fewer in the outer factor, its dense block is quicker
 
 
 def _nests(columns: BlockColumns) -> bool:
-    first, *others = columns.groups
-    return bool(others) and others[0].size >= MANY_COLUMNS and is_nested(first.codes, others[0].codes)
+    groups = columns.groups
+    return len(groups) > 1 and groups[1].size >= MANY_COLUMNS and is_nested(groups[0].codes, groups[1].codes)
 
 
 def outermost(columns: BlockColumns) -> BlockColumns:
@@ -29,6 +30,9 @@ def outermost(columns: BlockColumns) -> BlockColumns:
 
 def penalised_products(columns: BlockColumns, weights: Vector | None) -> CrossProducts:
     """``cross_products``, for an elimination that will have a penalty."""
+    if not columns.groups:
+        weighted = columns.dense if weights is None else columns.dense * weights[:, None]
+        return CoupledProducts.of((), columns.dense.T @ weighted)
     if not _nests(columns):
         return elimination.cross_products(columns, weights)
     rest = penalised_products(BlockColumns(columns.groups[1:], columns.dense), weights)

@@ -113,7 +113,7 @@ class PartColumns(NamedTuple):
 
 
 def parts_of(state: FitState) -> list[PartColumns]:
-    """The mean, which has no name, and then any other parts."""
+    """The mean, which has no name, and then any other parts that have coefficients beside its own."""
     places = dict(getattr(state.predictor, "places", ()))
-    designs = {"": state.design, **state.design.parts}
+    designs = {"": state.design, **(state.design.parts if places else {})}
     return [PartColumns(name, own, places.get(name, slice(0, None))) for name, own in designs.items()]

@@ -97,6 +97,11 @@ class FittedRows(ABC):
         return self.hat
 
     @property
+    def posterior_variance(self) -> Vector:
+        """That of the error in each fitted value at dispersion 1, with the bias of any penalty."""
+        return self.hat * self.smoother.row_variance
+
+    @property
     def sizes(self) -> Vector:
         """The number of observations that each response is the average of, or its precision.
 

@@ -38,7 +38,7 @@ def at_own_rows(state: RegressionState, own: FittedRows, variance: Variance | No
     elif variance.robust:
         spread = own.smoother.variance(None, own.robust_variance(state.dispersion))
     else:
-        unit = own.hat * own.smoother.row_variance if state.method.bayesian else own.sweep.variance
+        unit = own.posterior_variance if state.method.bayesian else own.sweep.variance
         spread = unit * state.dispersion
     return own.linear_predictor, _unless_infinite(state, own.source.frame.rows, own.linear_predictor, spread)
 

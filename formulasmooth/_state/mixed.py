@@ -4,7 +4,7 @@ Its points, coefficients and covariance are the population's, so the tools see t
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -46,6 +46,13 @@ class MixedPredictor(AdditivePredictor):
         """The factor of the penalised least squares problem."""
         layout = self.basis.layout
         return self.products.value.eliminate(layout.penalty, layout.scales(self.components))
+
+    def points(self, rows: DesignRows) -> Any:
+        """A linear model has no smooths, and no coefficients for the columns of its dispersion."""
+        return rows if self.is_linear else super().points(rows)
+
+    def basis_rates(self, rows: DesignRows, rates: Mapping[str, Any]) -> Any:
+        return None if self.is_linear else super().basis_rates(rows, rates)
 
     def probe(self, rows: DesignRows) -> list[Matrix]:
         return [*super().probe(rows), self.basis.columns(rows, self.points(rows)).times(self.effects)]
@@ -148,7 +155,7 @@ class MixedPredictor(AdditivePredictor):
 
 def predictor_of(state: FitState) -> MixedPredictor:
     """The predictor of a fit's random terms. A classifier's is that of its log odds."""
-    if not state.design.random:
+    if not (state.design.random or isinstance(state.predictor, MixedPredictor) and state.predictor.is_linear):
         raise Undefined(f"{state.call} has no random term, such as (1 | g).")
     return cast(MixedPredictor, getattr(state.predictor, "mixed", state.predictor))
 

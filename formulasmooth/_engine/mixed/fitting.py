@@ -8,6 +8,7 @@ import numpy as np
 
 from formulasmooth._base import Error, Matrix, Vector, cached, listing
 from formulasmooth._engine.irls import NotConverged
+from formulasmooth._engine.mixed.correlated import NO_MAXIMUM, CorrelatedProfile
 from formulasmooth._engine.mixed.descent import Candidate, MixedCriterion, approached, blas_threads, minimise
 from formulasmooth._engine.mixed.laplace import LaplaceDeviance
 from formulasmooth._engine.mixed.profiled import ProfiledDeviance
@@ -66,11 +67,13 @@ def _search(criterion: GroupedDeviance, basis: MixedBasis, extras: Vector) -> Ca
     start = criterion.at(basis.layout.start(), extras, None)
     if start is None:
         raise not_converged(criterion, basis, None)
+    if not len(start.gradient):
+        return start
     if (saved := recalled("variances")) and (again := criterion.at(saved["roots"], saved["extras"], start)):
         return again
     if isinstance(criterion, ProfiledDeviance):
         require_unexplained(basis.terms, start.traces)
-    if isinstance(criterion, QuadratureDeviance):
+    if isinstance(criterion, QuadratureDeviance) or not basis.terms:
         start = approached(criterion, start)
     best, converged, slow = minimise(criterion, start)
     if isinstance(criterion, LaplaceDeviance) and (not converged or is_doubtful(criterion, best)):
@@ -79,7 +82,8 @@ def _search(criterion: GroupedDeviance, basis: MixedBasis, extras: Vector) -> Ca
         converged = bool(minima)
     if not converged:
         raise not_converged(criterion, basis, best)
-    if (slow or any(own.sd[-1] < ZERO_SD for own in best.components)) and _is_small(criterion):
+    doubtful = slow or any(own.sd[-1] < ZERO_SD for own in best.components)
+    if doubtful and basis.terms and _is_small(criterion):
         for roots in _other_starts(basis.layout):
             if other := criterion.at(roots, best.extras, best):
                 found = minimise(criterion, other, best.value)
@@ -135,7 +139,7 @@ def snapped(criterion: MixedCriterion, best: Candidate) -> Candidate:
 def _is_small(criterion: GroupedDeviance) -> bool:
     """Whether more searches cost little. A linear model's steps do not depend on its number of rows."""
     rows, columns = criterion.columns.shape
-    if isinstance(criterion, ProfiledDeviance):
+    if type(criterion) is ProfiledDeviance:
         return columns <= SMALL_COLUMNS
     return columns <= SMALL_COLUMNS and rows * criterion.points ** criterion.layout.shapes[0][1] <= SMALL_ROWS
 
@@ -163,6 +167,8 @@ def coefficients_at(optimum: Candidate, basis: MixedBasis, fixed: Vector) -> Vec
 
 
 def not_converged(criterion: GroupedDeviance, basis: MixedBasis, last: Candidate | None) -> NotConverged:
+    if isinstance(criterion, CorrelatedProfile):
+        return NotConverged(NO_MAXIMUM)
     terms = basis.terms
     if last:
         terms = (terms[int(np.argmax([own.sd[0] for own in last.components]))],)

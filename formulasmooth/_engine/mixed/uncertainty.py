@@ -14,6 +14,7 @@ from scipy.linalg import solve_triangular
 
 from formulasmooth._base import Mask, Matrix, Vector
 from formulasmooth._engine.mixed.descent import Candidate, MixedCriterion, differences
+from formulasmooth._engine.mixed.profiled import Profile
 from formulasmooth._terms.components import PrincipalAxes, lower_triangle
 
 FLAT = 1e-5  # of the curvature along the coordinates. The differences cannot tell a smaller one from zero
@@ -33,7 +34,9 @@ class Curvature:
 
     @classmethod
     def of(cls, criterion: MixedCriterion, optimum: Candidate) -> "Curvature":
-        free = np.concatenate([c.snapped().sd[lower_triangle(len(c.sd))[1]] > 0 for c in optimum.components])
+        of_errors = np.ones(len(optimum.extras) if isinstance(optimum.solution, Profile) else 0, dtype=bool)
+        of_terms = (own.snapped().sd[lower_triangle(len(own.sd))[1]] > 0 for own in optimum.components)
+        free = np.concatenate([*of_terms, of_errors])
         size, count = len(optimum.gradient), int(free.sum())
         used = [*np.flatnonzero(free).tolist(), *range(size - optimum.fixed, size)]
         sides, columns = [], []
@@ -48,7 +51,7 @@ class Curvature:
         conditional = np.linalg.inv(np.linalg.cholesky(information[count:, count:])).T
         across = conditional.T @ information[count:, :count]
         profiled = information[:count, :count] - across.T @ across
-        scale = np.sqrt(np.abs(profiled.diagonal()))
+        scale = np.sqrt(np.abs(profiled.diagonal()) + np.finfo(float).tiny)
         values, vectors = np.linalg.eigh(profiled / np.outer(scale, scale))
         curved = values > FLAT
         root = vectors[:, curved] / np.sqrt(values[curved]) / scale[:, None]
@@ -64,11 +67,13 @@ class Variances(NamedTuple):
     components: Sequence[PrincipalAxes]
     fixed_triangle: Matrix  # the lower Cholesky factor of their information, in the orthonormal columns
     dispersion: float
+    log_sd: Vector | None = None  # the coefficients of the formula for the errors' standard deviation
 
     @classmethod
     def of(cls, point: Candidate) -> "Variances":
-        solution = point.solution
-        return cls(point.components, solution.fixed_triangle, getattr(solution, "dispersion", 1.0))
+        own = point.solution
+        spread = (own.dispersion, own.log_sd) if isinstance(own, Profile) else (1.0, None)
+        return cls(point.components, own.fixed_triangle, *spread)
 
     def of_fixed(self, combinations: Matrix) -> Vector:
         """In a linear model, the variance of each column's combination of the orthonormal fixed effects."""

@@ -12,6 +12,7 @@ from formulasmooth._base import dot, serial_blas
 from formulasmooth._engine import PenalisedFit, ResponseRows, RowObjective
 from formulasmooth._families import Family, NegativeBinomial, response_rows
 from formulasmooth._families.joint import joint
+from formulasmooth._models.gam.correlated import CorrelationProfile, correlated_statistics, estimated_errors
 from formulasmooth._models.gam.criterion import Point
 from formulasmooth._models.gam.fitting import POISSON_THETA
 from formulasmooth._models.gam.grouped_inference import GroupedInference
@@ -26,6 +27,7 @@ from formulasmooth._models.mixed.model import refuse_separation
 from formulasmooth._models.solved import workings_of
 from formulasmooth._smoothing import ratio
 from formulasmooth._state import Likelihood, NormalErrors, RowSource
+from formulasmooth._state.correlated import CorrelatedErrors
 from formulasmooth._state.generalised import problem_of
 from formulasmooth._state.regression import RegressionState, state_of, statistics_of
 from formulasmooth._terms.additive import PenalisedTerm
@@ -39,7 +41,13 @@ def combined_gam(
     estimated = family.estimates_theta and not family.is_joint and math.isfinite(getattr(family, "theta", 0))
     select = source.call.options["select"]
     model = JointModel.of(source, joint(family) if estimated else family, terms, select)
-    optimum = (searched := PenalisedModel.of(model, method)).maximum()
+    searched = PenalisedModel.of(model, method)
+    if source.design.parsed.series:
+        profile = estimated_errors(searched)
+        return _classical_state(
+            whitened := profile.whitened(profile.errors), whitened.maximum(), family, profile
+        )
+    optimum = searched.maximum()
     if family.is_joint:
         likelihood = at_estimates(model, optimum.fitted.solution.fit, searched.rows)
         inference = GroupedInference.of(searched, optimum, likelihood.fit, likelihood.group_weights)
@@ -53,25 +61,33 @@ def combined_gam(
     return _classical_state(searched, optimum, family)
 
 
-def _classical_state(searched: PenalisedModel, optimum: Point, family: Family) -> RegressionState:
+def _classical_state(
+    searched: PenalisedModel, optimum: Point, family: Family, profile: CorrelationProfile | None = None
+) -> RegressionState:
     """As in mgcv, the edf and the covariance are those of the expected information, with theta held."""
     source, found = searched.model.source.collect(), optimum.fitted.solution
     model, fit = replace(searched.model, family=family, places=searched.model.places[:1]), found.fit
-    rows = cast(ResponseRows, searched.rows)
+    rows = cast(ResponseRows, (profile.model if profile else searched).rows)
     rows = replace(rows, family=FisherWeights(family), linear=rows.linear[:1], width=fit.sizes[1])
     frame, y, prior, trials = response_rows(family, source.frame)
     [eta] = rows.predictors(fit.scaled(fit.coefficients[: sum(fit.sizes)]))
     score, information, deviances = family.working(y, eta)
     weights, pearson = prior * information, dot(prior, score**2 / information)
     smooth = eta - frame.rows.offset_or_zeros()
-    if family.is_linear:
-        working, likelihood = source.response, cast(Likelihood, NormalErrors())
+    correlated = profile.fitted(fit) if profile else None
+    likelihood: Likelihood
+    if correlated:
+        working, likelihood, pearson = source.response, CorrelatedErrors(correlated), fit.sums.deviance
+    elif family.is_linear:
+        working, likelihood = source.response, NormalErrors()
     else:
         expected = RowObjective(rows.reduce, fit.objective.unit)
         fit = PenalisedFit.at(expected, fit.shrinkage, fit.coefficients[: sum(fit.sizes)])
         working = smooth + score / information
         likelihood = GroupedGlmLikelihood(problem_of(family, frame, y, prior, trials), None, eta)
-    inference = GroupedInference.of(searched, optimum, fit, lambda: weights)
+    inference = GroupedInference.of(
+        searched, optimum, fit, lambda: np.ones(source.n) if correlated else weights
+    )
     edf = float(inference.edf.sum())
     df, dispersion = math.inf, 1.0
     if not family.known_dispersion:
@@ -82,6 +98,13 @@ def _classical_state(searched: PenalisedModel, optimum: Point, family: Family) -
     refuse_separation(dense.coefficients.names, dense.coefficients.estimates)
     predictor = combined_predictor(replace(dense, df=df, places=()), model, dispersion)
     groups = PenalisedGroups(fit, rows, weights, working, smooth)
+    spread = found.dispersion if "ml" in searched.method else math.nan
+    groups.correlated, given = (
+        correlated,
+        maximum.statistics | {"log_likelihood": partial(log_likelihood, spread)},
+    )
+    if correlated:
+        given |= correlated_statistics(source, correlated.errors, pearson, given)
     population = OnColumns(predictor, frame.rows, groups)
     method = method_of(family, frame.design)
     workings = workings_of(source, method, population, likelihood=likelihood, of_coefficients=population)
@@ -95,7 +118,6 @@ def _classical_state(searched: PenalisedModel, optimum: Point, family: Family) -
         df_residual=residual_df(source.n, edf),
         deviance=dot(prior, np.maximum(deviances, 0)),
         pearson_statistic=pearson,
-        log_likelihood=partial(log_likelihood, found.dispersion if "ml" in searched.method else math.nan),
-        **maximum.statistics,
+        **given,
     )
     return state_of(statistics, predictor)

@@ -66,6 +66,7 @@ def gam(
     zero: str | None = None,
     hurdle: str | None = None,
     dispersion: str | None = None,
+    correlation: str | None = None,
     weights: Any = None,
     env: Mapping[str, Any] | None = None,
 ) -> AdditiveFit:
@@ -83,6 +84,8 @@ def gam(
         As for ``lm``.
     family, link, theta, power, zero, hurdle, dispersion
         As for ``glm``, but Gaussian by default. The formulas of the parts take smooths too.
+    correlation : str, optional
+        That of a Gaussian model's errors, as for ``lmer``. It is estimated with the penalties. R: ``gamm``.
     method : {"gcv", "reml", "ml"}, optional
         How the penalties are chosen: by default GCV, but REML if there are random terms or the family has
         further parameters. Where the family fixes the dispersion, ``"gcv"`` is UBRE. If theta is
@@ -107,10 +110,24 @@ def gam(
     options = {"family": family, "link": link, "method": method, "select": select, "knots": knots}
     partitioned = is_partitioned(data)
     call = (call_on_partitions if partitioned else Call.of)(
-        gam, formula, data, weights, env, **options, theta=theta, power=power, **formulas
+        gam,
+        formula,
+        data,
+        weights,
+        env,
+        **options,
+        theta=theta,
+        power=power,
+        **formulas,
+        correlation=correlation,
     )
     if method == "gcv" and distribution.is_joint:
         raise Error('GCV does not apply to a family with further parameters. Use method="reml" or "ml".')
+    if correlation is not None and (partitioned or method == "gcv" or not distribution.is_linear):
+        raise Error(
+            'correlation= is for a Gaussian gam in memory, with no parts, by method="reml" or "ml". For '
+            "another family, use random terms, or fs.gee with ns() for the curves."
+        )
     state = (_on_partitions if partitioned else _in_memory)(call, distribution, parts)
     for note in fit_warnings(state):
         warn(note)
@@ -119,6 +136,7 @@ def gam(
 
 def _in_memory(call: Call, family: Family, parts: Mapping[str, str]) -> RegressionState:
     how = {"smooths": True, "random": True, "absorbed": True, "parts": parts}
+    how["correlation"] = call.options["correlation"]
     if family.is_linear:
         frame = InMemory.of(call, **how).frame
     else:
@@ -136,7 +154,7 @@ def _in_memory(call: Call, family: Family, parts: Mapping[str, str]) -> Regressi
     basis = build_basis(frame, knots, eliminate=eliminate)
     columns = _columns(source, frame, basis)
     refuse_explained_smooths(frame.rows)
-    if needed:
+    if needed or design.parsed.series:
         return combined_gam(source, family, basis.terms, criterion)
     if any(term.is_eliminated for term in basis.terms):
         with suppress(NotConverged):  # dense columns can also give an exact fit, and a separated one
@@ -180,7 +198,8 @@ def _on_partitions(call: Call, family: Family, parts: Mapping[str, str]) -> Regr
 
 
 def _criterion(call: Call, family: Family, design: Design) -> str:
-    method = call.options["method"] or ("reml" if design.random or family.is_joint else "gcv")
+    usual = "reml" if design.random or family.is_joint or design.parsed.series else "gcv"
+    method = call.options["method"] or usual
     if method != "gcv" or not family.known_dispersion:
         return method
     return "reml" if family.estimates_theta else "ubre"

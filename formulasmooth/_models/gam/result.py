@@ -14,6 +14,7 @@ from formulasmooth._models.glm.overdispersion import overdispersion_notes
 from formulasmooth._models.glm.result import GlmFit, family_block, options_for_update
 from formulasmooth._models.joint.combined import incidental_notes
 from formulasmooth._models.joint.report import limit_notes, part_blocks
+from formulasmooth._models.mixed.errors import correlation_blocks, edge_notes
 from formulasmooth._models.mixed.report import random_block, singular_notes
 from formulasmooth._models.mixed.result import MixedFit
 from formulasmooth._report import Block, TableBlock, Text, number, p_values, printed
@@ -36,6 +37,7 @@ class AdditiveFit(BasisFit):
     steps, absorbed = property(basis.steps), basis.absorbed
     pearson_residuals, success = GlmFit.pearson_residuals, GlmFit.success
     variance_components, random_effects = MixedFit.variance_components, MixedFit.random_effects
+    correlation, normalised_residuals = MixedFit.correlation, MixedFit.normalised_residuals
     is_singular, smoother_matrix = MixedFit.is_singular, MixedFit.smoother_matrix
 
     @property
@@ -135,6 +137,7 @@ class AdditiveFit(BasisFit):
         state, normal = self._state, self._state.method.additive_errors
         out = [residual_summary(state) if normal else family_block(state, cast(GlmFit, self).success)]
         out += [random_block(state, [])] if state.design.random else []
+        out += correlation_blocks(state)
         if state.family.is_joint:
             out += part_blocks(state, chosen)
         elif state.design.column_names:
@@ -158,11 +161,11 @@ class AdditiveFit(BasisFit):
         if any(is_chosen(state, term) for term in terms_of(state)):
             linear = " The fit is linear in y only given them." if state.method.additive_errors else ""
             notes.append(f"{state.statistics['criterion'].upper()} chose the penalties.{linear}")
-            if state.method.additive_errors and state.source.in_memory:
+            if state.method.additive_errors and state.source.in_memory and not state.design.parsed.series:
                 notes += correlation_notes(state)
         notes += singular_notes(state) if state.design.random else []
         notes += incidental_notes(state) + stiffness_notes(state) + overdispersion_notes(state)
-        return notes + fit_warnings(state) + limit_notes(state)
+        return notes + fit_warnings(state) + limit_notes(state) + edge_notes(state)
 
 
 def smooth_table(tests: pd.DataFrame, robust: bool) -> TableBlock:

@@ -85,7 +85,7 @@ class OnColumns(BasisSmoother):
         scales = [scale * (j not in basis.of_smooths) for j, scale in enumerate(self.groups.scales)]
         factor, x = self.predictor.products.value.eliminate(basis.layout.penalty, scales), own[:]
         columns = self.groups.effects.columns.sparse()
-        return x - columns @ factor.coefficients(columns.T @ (x * self.weights[:, None]))
+        return x - columns @ factor.coefficients(columns.T @ (self.groups.weighted(x)))
 
     @cached
     def root(self) -> Matrix:
@@ -107,7 +107,7 @@ class OnColumns(BasisSmoother):
     @cached
     def row_weights(self) -> Matrix:
         """The weight of each row in the coefficient of each of the ``axes``."""
-        return self.rotated(self.points[:]).T * self.weights
+        return self.groups.weighted(self.rotated(self.points[:])).T
 
     def fit(self, y: Matrix, row_variance: Vector | None = None, hat: bool = False) -> Sweep:
         return self.groups.fit(y) if row_variance is None else super().fit(y, row_variance, hat)

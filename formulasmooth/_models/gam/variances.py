@@ -55,7 +55,8 @@ class PenalisedModel:
         given = np.array([one.given for one in penalties.each])
         rough = model.maximum(penalties.members @ np.where(np.isnan(given), sizes[0], given), ROUGH)
         start, objective = rough.coefficients, model.objective()
-        if not (source.design.random or source.design.absorbed or any(t.is_eliminated for t in model.terms)):
+        grouped = source.design.random or source.design.absorbed or source.design.parsed.series
+        if not (grouped or any(term.is_eliminated for term in model.terms)):
             return cls(model, method, None, None, objective, start, sizes)
         basis, rows = combined(model, weights := model.group_weights(start))
         start, objective = np.pad(start, (rows.sparse.shape[1], 0)), model.objective(rows)

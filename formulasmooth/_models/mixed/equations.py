@@ -1,5 +1,6 @@
 """The scores of a mixed model's fixed effects, for its sandwich covariances."""
 
+from dataclasses import replace
 from typing import cast
 
 import numpy as np
@@ -7,14 +8,16 @@ import numpy as np
 from formulasmooth._base import Error, Mask, Undefined, Vector, progress
 from formulasmooth._engine.mixed.descent import Candidate, blas_threads
 from formulasmooth._engine.mixed.fitting import VarianceSearch
+from formulasmooth._engine.mixed.kenward_roger import kenward_roger
 from formulasmooth._engine.mixed.laplace import LaplaceDeviance
 from formulasmooth._engine.mixed.quadrature import Integrands, loaded, log_ratios, with_points
+from formulasmooth._models.mixed.errors import errors_of
 from formulasmooth._models.mixed.smoothers import PopulationSmoother
 from formulasmooth._numerics import split
 from formulasmooth._numerics.nested import penalised_products
 from formulasmooth._smoothing import Scores
 from formulasmooth._state import FittedRows, InMemory, SmootherEquations, predictor_of
-from formulasmooth._state.equations import Equations, GroupEffects
+from formulasmooth._state.equations import Equations, GroupEffects, Sandwich
 from formulasmooth._state.regression import RegressionState
 
 STEP = 0.005  # in standard errors; a central difference errs by its square, and by the modes' error over it
@@ -40,6 +43,28 @@ class GlsEquations(SmootherEquations):
         centre = self.basis.points[:].mean(axis=0)
         each = self.state.linear.combination_df(np.vstack([np.eye(len(centre)), centre]))
         return float(np.fmin.reduce(each, initial=self.state.df_residual))
+
+    def kenward_roger(self) -> Sandwich:
+        state, predictor = self.state, predictor_of(self.state)
+        if not state.call.options["reml"]:
+            raise Error(
+                'cov="KR" adjusts a fit by REML, and this one is not. Refit with fit.update(reml=True).'
+            )
+        columns, layout, root = state.workings.own.criterion.columns, predictor.basis.layout, self.own_root
+        own = getattr(state.workings.likelihood, "correlated", None)
+        errors, unit = (
+            own.errors if own else errors_of(state.source.collect()),
+            self.basis.rotated(self.basis.points[:]),
+        )
+        found = kenward_roger(
+            replace(columns, dense=unit),
+            layout,
+            layout.scales(predictor.components),
+            errors,
+            predictor.reported(root),
+        )
+        fewest = np.fmin.reduce(found.combination_df(np.eye(len(root))))
+        return Sandwich(state.sigma * root @ found.inflation, "Kenward-Roger", float(fewest), found)
 
     def of_residuals(self, rows: FittedRows, residuals: Vector) -> Scores:
         weights = cast(PopulationSmoother, self.basis).row_weights

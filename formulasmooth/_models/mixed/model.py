@@ -14,6 +14,7 @@ from formulasmooth._base.choices import FamilyName, LinkName
 from formulasmooth._engine import NotConverged, PenalisedFit, ResponseRows, Shrinkage
 from formulasmooth._engine.mixed import fitting
 from formulasmooth._engine.mixed.approximation import maximised, read_quadrature
+from formulasmooth._engine.mixed.correlated import CorrelatedProfile
 from formulasmooth._engine.mixed.fitting import VarianceSearch
 from formulasmooth._engine.mixed.laplace import LaplaceDeviance
 from formulasmooth._engine.mixed.profiled import ProfiledDeviance
@@ -26,6 +27,7 @@ from formulasmooth._models.joint.combined import combined
 from formulasmooth._models.joint.model import ROUGH, JointModel
 from formulasmooth._models.joint.state import Maximum, at_estimates, joint_state
 from formulasmooth._models.mixed.equations import GlsEquations, MarginalEquations
+from formulasmooth._models.mixed.errors import error_statistics, errors_of
 from formulasmooth._models.mixed.footing import by_maximum_likelihood, by_one_approximation
 from formulasmooth._models.mixed.likelihood import GroupedGlmLikelihood
 from formulasmooth._models.mixed.prediction import GroupPredictions, group_means
@@ -35,6 +37,7 @@ from formulasmooth._models.solved import reported, workings_of
 from formulasmooth._numerics import BlockColumns, column_norms, triangle_of
 from formulasmooth._smoothing import LeastSquares, recalled
 from formulasmooth._state import Call, Feature, InMemory, Likelihood, Method, NormalErrors, TermTest, predict
+from formulasmooth._state.correlated import CorrelatedErrors, CorrelatedFit
 from formulasmooth._state.generalised import problem_of
 from formulasmooth._state.mixed import MixedPredictor
 from formulasmooth._state.projection import project, warn_if_doubtful
@@ -75,7 +78,13 @@ GENERALISED = replace(
 
 
 def lmer(
-    formula: str, data: Any, *, reml: bool = True, weights: Any = None, env: Mapping[str, Any] | None = None
+    formula: str,
+    data: Any,
+    *,
+    reml: bool = True,
+    correlation: str | None = None,
+    weights: Any = None,
+    env: Mapping[str, Any] | None = None,
 ) -> MixedFit:
     """Fit a linear mixed model. R: ``lmerTest::lmer``.
 
@@ -88,6 +97,8 @@ def lmer(
         As for ``lm``, but in memory.
     reml : bool
         Whether to maximise the restricted likelihood, or else the likelihood.
+    correlation : str, optional
+        That of the residuals, as for ``gls``. Each series must lie within one level of every grouping factor.
     weights : str, Series or array, optional
         Precision weights of the residuals. A row of weight zero is dropped.
 
@@ -103,25 +114,39 @@ def lmer(
     >>> fit.coef.round(2).to_dict()
     {'(Intercept)': 29.18, 'Time': 8.45}
     """
-    call = Call.of(lmer, formula, data, weights, env, reml=one_of("reml", reml, (True, False)))
-    source = InMemory.of(call, random=True)
-    frame, y = source.frame, source.response
-    require_estimable(frame.design, source.n, "lmer", has_residual=True)
+    options = {"reml": one_of("reml", reml, (True, False)), "correlation": correlation}
+    call = Call.of(lmer, formula, data, weights, env, **options)
+    source = InMemory.of(call, random=True, correlation=correlation)
+    require_estimable(source.design, source.n, "lmer", has_residual=True)
+    return MixedFit(linear_state(source, LINEAR))
+
+
+def linear_state(source: InMemory, method: Method) -> RegressionState:
+    """The fit of ``lmer`` or of ``gls``."""
+    frame, y, reml = source.frame, source.response, bool(source.call.options["reml"])
     fixed = project(frame, y)
     if math.sqrt(fixed.solution.rss[0]) <= PERFECT * source.n**0.5 * column_norms(fixed.factor.y)[0]:
         raise Error(
-            f"The fixed effects fit {frame.design.response} exactly, so no variance is left to share among "
-            "the groups. Check that the response varies, and that it is not computed from the predictors."
+            f"The fixed effects fit {frame.design.response} exactly, so no variance is left to "
+            "estimate. Check that the response varies, and that it is not computed from the predictors."
         )
     basis = MixedBasis.learn(frame.rows, frame.weights, Rotation(fixed.factor.shift, fixed.root))
     columns, start = basis.columns(frame.rows), fixed.solution.effects[:, 0]
     residuals, given = y - columns.dense @ start, frame.weights if frame.weighted else None
-    criterion = ProfiledDeviance(basis.layout, columns, residuals, given, bool(reml))
-    search = fitting.optimum_of(criterion, basis, np.empty(0))
+    criterion, extras = ProfiledDeviance(basis.layout, columns, residuals, given, reml), np.empty(0)
+    if frame.design.parsed.series or not basis.terms:
+        errors, rough = errors_of(source, columns), criterion.at(basis.layout.start(), extras, None)
+        left = residuals - columns.times(rough.solution.coefficients) if rough else residuals
+        errors = errors.restored(saved) if (saved := recalled("errors")) else errors.started(left)
+        criterion, extras = (
+            CorrelatedProfile(basis.layout, columns, residuals, None, reml, errors),
+            errors.parameters,
+        )
+    search = fitting.optimum_of(criterion, basis, extras)
     # The REML criterion depends on the fixed effects' units, which the orthonormal columns have lost.
     units = -2 * float(np.log(np.abs(fixed.solution.inverse.diagonal())).sum()) if reml else 0.0
     misfit = search.optimum.value + units
-    return MixedFit(_state(source, NormalErrors(), basis, search, fixed, frame.weights, y, misfit))
+    return _state(source, method, NormalErrors(), basis, search, fixed, frame.weights, y, misfit)
 
 
 def glmer(
@@ -205,7 +230,9 @@ def glmer(
     likelihood = GroupedGlmLikelihood(replace(problem, family=chosen), estimate, eta)
     source, working = InMemory(call, frame), eta - problem.offset + mode.density.score[0] / mode.weights
     misfit = mode.penalty - 2 * likelihood.log_likelihood(source, -2 * mode.density.log.sum())
-    return MixedFit(_state(source, likelihood, basis, search, fixed, mode.weights, working, misfit))
+    return MixedFit(
+        _state(source, GENERALISED, likelihood, basis, search, fixed, mode.weights, working, misfit)
+    )
 
 
 def refuse_separation(names: Any, estimates: Vector) -> None:
@@ -272,6 +299,7 @@ def _joint_glmer(source: InMemory, family: Family, quadrature: int | str) -> Reg
 
 def _state(
     source: InMemory,
+    method: Method,
     likelihood: Likelihood,
     basis: MixedBasis,
     search: VarianceSearch,
@@ -286,19 +314,28 @@ def _state(
     scales = basis.layout.scales([component.snapped() for component in optimum.components])
     both = fitting.coefficients_at(optimum, basis, fixed.solution.effects[:, 0])
     groups = GroupSmoother(criterion.columns, weights, scales, y, both)
+    parameters = fixed.root.shape[1] + optimum.variances + likelihood.family.extra_parameters
+    given: dict[str, Any] = {"choices": {**fitting.choices_of(optimum), "quadrature": criterion.points}}
+    if isinstance(criterion, CorrelatedProfile):
+        errors, triangle = criterion.errors.at(optimum.extras), variances.fixed_triangle
+        groups.correlated = CorrelatedFit(
+            errors, Deferred(lambda: criterion.fit_root(errors, groups.elimination, triangle))
+        )
+        likelihood, parameters = CorrelatedErrors(groups.correlated), parameters + len(optimum.extras)
+        given = error_statistics(errors, given["choices"])
     population = PopulationSmoother(fixed, groups, variances.fixed_triangle)
-    method = LINEAR if linear else GENERALISED
     workings = workings_of(source, method, groups, likelihood=likelihood, own=search)
     random = GroupedEffects(criterion.columns, scales, both)
-    workings = replace(workings, of_coefficients=population, points=basis.columns, random=random)
-    parameters = fixed.root.shape[1] + optimum.variances + likelihood.family.extra_parameters
+    workings = replace(
+        workings, of_coefficients=population, points=basis.columns, random=random if basis.terms else None
+    )
     statistics = statistics_of(
         workings,
         parameters=parameters,  # lme4: npar
         df_residual=source.n - parameters,
         dispersion=variances.dispersion,
         log_likelihood=-misfit / 2,
-        choices={**fitting.choices_of(optimum), "quadrature": criterion.points},
+        **given,
     )
     fields = predictor_fields(statistics, reported(source, population))
     if not linear and optimum.fixed:  # the error in the variances adds to that of the fixed effects
@@ -310,7 +347,9 @@ def _state(
         basis=basis,
         effects=both,
         variances=variances,
-        products=Deferred(lambda: linear.products[0] if linear else groups.products),
+        products=Deferred(
+            lambda: linear.products[0] if linear and not groups.correlated else groups.products
+        ),
         satterthwaite=Deferred(lambda: Satterthwaite.of(search.curvature, linear.df)) if linear else None,
     )
     return state_of(statistics, predictor)

@@ -1,7 +1,7 @@
 """A mixed model's predictions, for known groups, new groups and the population."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -24,7 +24,7 @@ class GroupPredictions(Predictions):
     def __post_init__(self) -> None:
         if self.interval and self.type == "terms":
             raise Error('The terms of a mixed model have no interval. Use fs.means or fit.plot("terms").')
-        if self.sandwiched and (self.random or self.interval == "prediction"):
+        if self.sandwiched and self.state.design.random and (self.random or self.interval == "prediction"):
             raise Error(
                 "A mixed model's sandwich covariance is that of its fixed effects, and says nothing of the "
                 'error in a group\'s own effect. Use it with random=False and interval="confidence".'
@@ -83,6 +83,10 @@ def _variances(
         if scatter is None:
             return 0.0
         groups = predictor.unseen_variances(rows, not population.all(), point.components)
+        if part := rows.parts.get("dispersion"):
+            return scatter * np.exp(
+                2 * (part[:] @ np.nan_to_num(cast(Vector, point.log_sd)) + part.offset_or_zeros())
+            )
         return point.dispersion * (scatter + groups)
 
     own = of_fit(predictor.variances)

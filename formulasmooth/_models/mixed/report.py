@@ -10,7 +10,8 @@ from formulasmooth._models.glm.overdispersion import overdispersion_notes
 from formulasmooth._models.joint.report import criteria_block
 from formulasmooth._models.mixed.effects import correlations, term_names
 from formulasmooth._report import Block, TableBlock, Text, together
-from formulasmooth._state import FitState, predictor_of
+from formulasmooth._report.summary import quartile_table, quartiles
+from formulasmooth._state import Estimates, FitState, predictor_of
 from formulasmooth._state.regression import RegressionState
 
 MOST_CORRELATED = 12  # lme4 prints the correlations of no more fixed effects than this
@@ -21,6 +22,17 @@ def criterion_block(state: RegressionState) -> Block:
     if state.method.additive_errors and state.call.options["reml"]:
         return Text([f"REML criterion at convergence: {-2 * state.statistics.log_likelihood:.1f}"])
     return criteria_block(state)
+
+
+def linear_heading(state: RegressionState, model: str, chosen: Estimates) -> list[Block]:
+    """How a linear model was fitted and tested, and its criterion."""
+    method = "REML" if state.call.options["reml"] else "maximum likelihood"
+    tests = "" if chosen.name else ". t-tests use Satterthwaite's method"
+    return [Text([f"{model} fit by {method}{tests}"]), criterion_block(state)]
+
+
+def scaled_residuals(state: RegressionState) -> Block:
+    return quartile_table("Scaled residuals:", quartiles(state.rows.pearson / state.sigma))
 
 
 def random_block(state: FitState, dropped: list[str]) -> Block:
@@ -52,15 +64,20 @@ def _correlation(value: float, digits: int) -> str:
     return ("NaN" if np.isnan(value) else f"{round(value, digits) + 0.0:.{digits}f}").rjust(digits + 3)
 
 
-def correlation_blocks(names: list[str], root: Matrix) -> list[Block]:
+def fixed_correlation_blocks(names: list[str], root: Matrix) -> list[Block]:
     """The lower triangle of the correlations of the fixed effects, unless there are too many to read."""
     kept = np.flatnonzero(~np.isnan(root).any(axis=1))
     if not 1 < len(kept) <= MOST_CORRELATED:
         return []
-    matrix, labels = correlations(root[kept] @ root[kept].T), [names[j] for j in kept]
+    matrix = correlations(root[kept] @ root[kept].T)
+    return [triangle_block("Correlation of Fixed Effects:", [names[j] for j in kept], matrix)]
+
+
+def triangle_block(title: str, labels: list[str], matrix: Matrix) -> Block:
+    """The lower triangle of a correlation matrix."""
     cells = [[_correlation(r, 3) * (b < a) for b, r in enumerate(row[:-1])] for a, row in enumerate(matrix)]
     headings = [name.replace("(Intercept)", "(Intr)") for name in labels[:-1]]
-    return [TableBlock("Correlation of Fixed Effects:", headings, cells[1:], labels[1:])]
+    return TableBlock(title, headings, cells[1:], labels[1:])
 
 
 def quadrature_notes(state: FitState) -> list[str]:

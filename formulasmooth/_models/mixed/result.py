@@ -1,5 +1,6 @@
 """The result of ``lmer`` and ``glmer``."""
 
+import copy
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,13 +10,14 @@ from formulasmooth._base import one_of
 from formulasmooth._models.glm.result import GlmFit, options_for_update, poisson_limit_notes
 from formulasmooth._models.joint.report import limit_notes, part_blocks
 from formulasmooth._models.mixed import effects, report
+from formulasmooth._models.mixed.errors import correlation_blocks, edge_notes
 from formulasmooth._report import Block, Text, printed
-from formulasmooth._report.summary import quartile_table, quartiles
 from formulasmooth._results import basis
 from formulasmooth._results.basis import BasisFit
 from formulasmooth._results.regression import GLANCE
 from formulasmooth._state import Estimates, require_seen
 from formulasmooth._state.combined import require_absorbed_levels
+from formulasmooth._state.correlated import normalised, require_series
 from formulasmooth._state.prediction import smoother_matrix
 
 
@@ -55,6 +57,18 @@ class MixedFit(BasisFit):
     def is_singular(self) -> bool:
         """Whether a variance is zero, or some random effects are perfectly correlated. R: ``isSingular``."""
         return effects.is_singular(self._state)
+
+    @property
+    def correlation(self) -> float | pd.DataFrame:
+        """The estimate of ``correlation=``: a number or, if it is unstructured, a frame of the visits."""
+        require_series(self._state)
+        return copy.copy(self._state.statistics["correlation"])
+
+    @property
+    def normalised_residuals(self) -> pd.Series:
+        """Residuals with their correlation taken out, and a variance near 1. R: ``type="normalized"``."""
+        require_series(self._state)
+        return self._series("normalised_residuals", lambda rows: normalised(rows) / self._state.sigma)
 
     def variance_components(self) -> pd.DataFrame:
         """The variances and covariances of the random effects. R: ``as.data.frame(VarCorr(fit))``.
@@ -100,12 +114,10 @@ class MixedFit(BasisFit):
     def _kept_options(self, changes: Mapping[str, Any]) -> Mapping[str, Any]:
         return options_for_update(super()._kept_options(changes), changes)
 
-    def _method_block(self, chosen: Estimates) -> Block:
+    def _heading(self, chosen: Estimates) -> list[Block]:
         state = self._state
         if state.method.additive_errors:
-            method = "REML" if state.call.options["reml"] else "maximum likelihood"
-            tests = "" if chosen.name else ". t-tests use Satterthwaite's method"
-            return Text([f"Linear mixed model fit by {method}{tests}"])
+            return report.linear_heading(state, "Linear mixed model", chosen)
         method = "Laplace Approximation"
         if self.quadrature > 1:
             method = f"Adaptive Gauss-Hermite Quadrature, {self.quadrature} points"
@@ -115,19 +127,18 @@ class MixedFit(BasisFit):
         ]
         if (levels := state.design.response_levels) and state.family.is_proportion:
             lines.append(f"Success: {state.design.response} = {levels[1]} (failure: {levels[0]})")
-        return Text(lines)
+        return [Text(lines), report.criterion_block(state)]
 
     def _blocks(self, chosen: Estimates) -> list[Block]:
         state, random = self._state, report.random_block(self._state, self._dropped_lines())
-        heading = [self._method_block(chosen), report.criterion_block(state)]
         if state.family.is_joint:
-            return [*heading, random, *part_blocks(state, chosen)]
+            return [*self._heading(chosen), random, *part_blocks(state, chosen)]
         table = self._coefficient_table(chosen, "Fixed effects:")
-        residuals = quartile_table("Scaled residuals:", quartiles(state.rows.pearson / state.sigma))
-        correlations = report.correlation_blocks(list(self._coefficients.names), chosen.root)
-        return [*heading, residuals, random, table, *correlations]
+        errors = [report.scaled_residuals(state), random, *correlation_blocks(state)]
+        correlations = report.fixed_correlation_blocks(list(self._coefficients.names), chosen.root)
+        return [*self._heading(chosen), *errors, table, *correlations]
 
     def _notes(self) -> list[str]:
         state = self._state
         own = report.quadrature_notes(state) + report.component_notes(state) + report.dispersion_notes(state)
-        return [*super()._notes(), *own, *poisson_limit_notes(state), *limit_notes(state)]
+        return [*super()._notes(), *own, *edge_notes(state), *poisson_limit_notes(state), *limit_notes(state)]

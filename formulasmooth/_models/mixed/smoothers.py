@@ -12,6 +12,7 @@ from formulasmooth._numerics import BlockColumns, CrossProducts, Elimination, by
 from formulasmooth._numerics.nested import penalised_products
 from formulasmooth._smoothing import BasisSmoother, LeastSquares, Smoother, Sweep, Where
 from formulasmooth._state import FittedRows
+from formulasmooth._state.correlated import CorrelatedFit
 
 
 class GroupSmoother(Smoother):
@@ -19,14 +20,22 @@ class GroupSmoother(Smoother):
 
     points: BlockColumns
 
+    correlated: CorrelatedFit | None = None  # if so, the weights are not all of the errors' precision
+
     def __init__(
         self, points: BlockColumns, weights: Vector, scales: list[Matrix], response: Vector, estimates: Vector
     ) -> None:
         super().__init__(points, weights)
         self.scales, self.response, self.estimates = scales, response, estimates
 
+    def weighted(self, values: Matrix) -> Matrix:
+        """The errors' precision matrix, times a vector or columns."""
+        return self.correlated.errors.solved(values) if self.correlated else (values.T * self.weights).T
+
     @cached
     def products(self) -> CrossProducts:
+        if self.correlated:
+            return penalised_products(self.correlated.errors.whitened_columns(self.points), None)
         return penalised_products(self.points, self.weights)
 
     @cached
@@ -43,12 +52,14 @@ class GroupSmoother(Smoother):
 
     def fit(self, y: Matrix, row_variance: Vector | None = None, hat: bool = False) -> Sweep:
         """The variance is that of the error in predicting a row's mean: the hat value over the weight."""
+        if self.correlated:
+            return self.correlated.sweep._replace(values=self.points.times(self.estimates))
         hats = self.sweep(hat=True).hat
         return Sweep(self.points.times(self.estimates), hats * self.row_variance, hats)
 
     def row_weights(self, combination: Vector) -> Vector:
         """The weight of each row's response in a linear combination of the coefficients."""
-        return self.weights * self.points.times(self.solved(combination))
+        return self.weighted(self.points.times(self.solved(combination)))
 
     def matrix(self, at: BlockColumns) -> Matrix:  # type: ignore[override]
         out = np.empty((len(at), len(self.weights)))
@@ -62,7 +73,7 @@ class GroupSmoother(Smoother):
         if row_variance is not None or (y is not None and y.ndim > 1):
             return super().sweep(y, at, row_variance, hat)
         points, empty = at if isinstance(at, BlockColumns) else self.points, np.empty(0)
-        values = empty if y is None else points.times(self.solved(self.points.sums(self.weights * y)))
+        values = empty if y is None else points.times(self.solved(self.points.sums(self.weighted(y))))
         return Sweep(values, empty, self.weights * self.unit_variances(points) if hat else empty)
 
 

@@ -13,7 +13,7 @@ import formulasmooth as fs
 def sample(n=120):
     rng = np.random.default_rng(0)
     data = pd.DataFrame({"x": rng.normal(size=n), "z": rng.normal(size=n), "g": list("ab") * (n // 2)})
-    data["id"] = np.arange(n) // 10
+    data["id"], data["time"] = np.divmod(np.arange(n), 10)
     data["y"] = data["x"] + rng.normal(size=n // 10)[data["id"]] + rng.normal(size=n) + 9
     data["high"] = data["y"] > 9
     data["grade"] = pd.qcut(data["y"], 3, labels=["low", "mid", "top"])
@@ -31,6 +31,10 @@ MODELS = {
     "gamm": lambda: fs.gam("y ~ x + s(u, k=5) + g + (1 | id)", DATA),
     "absorbed gam": lambda: fs.gam("round(y) ~ x + s(u, k=5) + g | id", DATA, "poisson"),
     "lmer": lambda: fs.lmer("y ~ x + u + g + (1 | id)", DATA),
+    "gls": lambda: fs.gls("y ~ x + u + g", DATA, "ar1(time | id)", "~ g"),
+    "gee": lambda: fs.gee("high ~ x + u + g", DATA, "binomial", "exchangeable(id)"),
+    "lmer, correlation=": lambda: fs.lmer("y ~ x + u + g + (1 | id)", DATA, correlation="ar1(time | id)"),
+    "gam, correlation=": lambda: fs.gam("y ~ x + s(u, k=5) + g", DATA, correlation="exchangeable(id)"),
     "glmer": lambda: fs.glmer("high ~ x + u + g + (1 | id)", DATA),
     "zero=": lambda: fs.glm("I(round(y) * (z > -0.5)) ~ x + u + g", DATA, "poisson", zero="~ u"),
     "beta": lambda: fs.glm("plogis(y - 9) ~ x + u + g", DATA, "beta"),

@@ -9,6 +9,7 @@ from matplotlib.colors import is_color_like
 
 from formulasmooth._base import Error, require_known
 from formulasmooth._plots import rows
+from formulasmooth._plots.autocorrelation import plot_autocorrelation
 from formulasmooth._plots.classes import plot_classes
 from formulasmooth._plots.density import plot_density
 from formulasmooth._plots.diagnostics import PANELS, plot_diagnostics
@@ -40,7 +41,7 @@ def kinds(state: FitState) -> Kinds:
         found |= {"fit": plot_fit, "terms": plot_terms}
         found["diagnostics"] = partial(plot_diagnostics, list(PANELS))
         found |= {kind: partial(plot_diagnostics, [kind]) for kind in PANELS}
-        found |= estimates
+        found |= {"autocorrelation": plot_autocorrelation, **estimates}
         found |= {"leverage": rows.plot_leverage, "weights": rows.plot_weights, "matrix": rows.plot_matrix}
     if state.tuning:
         found["tuning"] = plot_tuning

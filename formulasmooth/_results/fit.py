@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 OnePanel = Literal["residuals", "qq", "scale", "influence", "leverage", "weights", "matrix", "tuning", "path"]
 PlotKind = OnePanel | Literal[
     "fit", "terms", "diagnostics", "means", "coefficients", "discriminants", "groups", "quantiles",
-    "random_effects", "schoenfeld",
+    "random_effects", "schoenfeld", "autocorrelation",
 ]  # fmt: skip
 
 

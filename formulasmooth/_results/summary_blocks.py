@@ -71,8 +71,8 @@ def correlation_notes(state: RegressionState) -> list[str]:
             return [
                 f"The errors appear to be serially correlated along {name}. The search takes such noise for "
                 f"signal, so the fit (edf {edf:.1f}) is probably too rough, and sigma and the intervals too "
-                "small. For the trend alone, set the smoothness yourself, as with a smaller edf=, or average "
-                "the rows over periods longer than the correlation lasts."
+                f'small. For the trend alone, use fs.gam with correlation="ar1({name})", or with '
+                f'"ar1({name} | id)" for several series. It estimates the curve and the correlation together.'
             ]
     return []
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from formulasmooth._base import Deferred, Matrix, Undefined, Vector, cached
 from formulasmooth._families.distribution import Distribution
+from formulasmooth._numerics.correlations import Series
 from formulasmooth._numerics.error_covariance import ErrorCovariance
 from formulasmooth._smoothing import Sweep, one_minus
 from formulasmooth._state import FitState
@@ -100,3 +101,8 @@ def require_series(state: FitState) -> None:
         raise Undefined(
             f'{state.call} has independent errors. Give it correlation=, such as "ar1(time | id)".'
         )
+
+
+def series_of(state: FitState) -> Series:
+    """Those of a fit that has ``correlation=``."""
+    return state.workings.likelihood.correlated.errors.correlation.series

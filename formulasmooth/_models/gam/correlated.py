@@ -108,5 +108,6 @@ def correlated_statistics(
     return error_statistics(errors, usual["choices"]) | {
         "score": usual["score"] + half,
         "log_likelihood": NormalErrors().log_likelihood(source, squares) - half,
+        "comparison_df": lambda own: usual["comparison_df"](own) + len(errors.parameters),
         "parameters": lambda own: usual["parameters"](own) + len(errors.parameters),
     }

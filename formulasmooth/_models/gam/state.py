@@ -13,6 +13,7 @@ from formulasmooth._formula import Design
 from formulasmooth._models.absorbed.marginal import OnGroupedParts, OnGroups
 from formulasmooth._models.absorbed.state import absorbing
 from formulasmooth._models.gam.prediction import CombinedPredictions
+from formulasmooth._models.mixed.errors import NOT_INDEPENDENT
 from formulasmooth._models.mixed.model import LACKS, LINEAR
 from formulasmooth._state import Feature, Method, TermTest
 from formulasmooth._state.statistics import Statistics
@@ -24,6 +25,8 @@ LEAST_SKEWNESS = -0.9  # as in mgcv, Fletcher's correction raises the dispersion
 def method_of(family: Family, design: Design) -> Method:
     """What the shared code must know of an additive model of this family and these terms."""
     own = Method(additive_errors=family.is_linear, bayesian=True, test=TermTest.APPROXIMATE)
+    if design.parsed.series:
+        own = replace(own, lacks={Feature.SINGLE_CURVE: NOT_INDEPENDENT})
     if design.random:
         lacks = {Feature.SINGLE_CURVE: LACKS[Feature.SINGLE_CURVE]}
         own = replace(own, curve=LINEAR.curve, plots=LINEAR.plots, lacks=lacks)

@@ -24,6 +24,7 @@ from formulasmooth._report import Block, Text, number
 from formulasmooth._state import InMemory
 from formulasmooth._state.regression import RegressionState
 
+NOT_INDEPENDENT = "Its errors are not independent with one variance. Use fs.cross_validate."
 MOST_VISITS = 30  # they have 435 correlations
 SPANNED = 1e-8  # of a row's share; columns that leave less of the constant have it in their span
 

@@ -14,7 +14,13 @@ from formulasmooth._families import read_response
 from formulasmooth._families.names import family_named
 from formulasmooth._models.glm.model import glm
 from formulasmooth._models.glm.result import GlmFit, family_block, options_for_update
-from formulasmooth._models.mixed.errors import correlation_blocks, edge_notes, error_statistics, errors_of
+from formulasmooth._models.mixed.errors import (
+    NOT_INDEPENDENT,
+    correlation_blocks,
+    edge_notes,
+    error_statistics,
+    errors_of,
+)
 from formulasmooth._models.mixed.likelihood import GroupedGlmLikelihood, GroupedGlmRows
 from formulasmooth._models.mixed.model import refuse_separation
 from formulasmooth._models.mixed.result import MixedFit
@@ -47,7 +53,7 @@ METHOD = Method(
     errors="clustered by series",
     lacks={
         Feature.SELECTION: f"{NO_LIKELIHOOD} Test its terms with fs.anova or fs.drop1.",
-        Feature.SINGLE_CURVE: "Its errors are not independent. Use fs.cross_validate.",
+        Feature.SINGLE_CURVE: NOT_INDEPENDENT,
     },
 )
 

@@ -11,7 +11,7 @@ from formulasmooth._base import Undefined, one_of
 from formulasmooth._families import with_parts
 from formulasmooth._families.names import family_named
 from formulasmooth._models.mixed import report
-from formulasmooth._models.mixed.errors import correlation_blocks, edge_notes
+from formulasmooth._models.mixed.errors import NOT_INDEPENDENT, correlation_blocks, edge_notes
 from formulasmooth._models.mixed.model import LINEAR, linear_state
 from formulasmooth._models.mixed.result import MixedFit
 from formulasmooth._report import Block, TableBlock, Text, number, together
@@ -25,7 +25,7 @@ METHOD = replace(
     plots=None,
     lacks={
         Feature.SIMULTANEOUS_INTERVAL: 'Each row has its own df. Use "confidence", or fs.gam.',
-        Feature.SINGLE_CURVE: "Its errors are not independent with one variance. Use fs.cross_validate.",
+        Feature.SINGLE_CURVE: NOT_INDEPENDENT,
     },
 )
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base import NullDistribution, Vector
+from formulasmooth._base import Error, NullDistribution, Vector
 from formulasmooth._numerics import triangle_of
 from formulasmooth._report.anova_table import anova_table
 from formulasmooth._smoothing import Submodel
@@ -40,6 +40,10 @@ def model_tests(fits: Sequence[Any], test: NullDistribution | None) -> pd.DataFr
     if TermTest.LIKELIHOOD_RATIO in kinds and (mixed or None in kinds or TermTest.APPROXIMATE not in kinds):
         return _mixed_tests(fits, test)
     if None in kinds:
+        if correlated := [state.call for state in states if state.design.parsed.series]:
+            raise Error(
+                f"{correlated[0]} has correlated errors, and a smoother does not. Compare it with a gam."
+            )
         _terms.only_test(test, "F", "The variance about a smoother is estimated from its residuals")
         return curve_test(states)
     if TermTest.APPROXIMATE in kinds:
@@ -95,9 +99,11 @@ def approximate_tests(states: States, test: NullDistribution | None) -> tuple[pd
     free = np.array([_terms.freedom(state) for state in states])
     joint = [state for state in states if state.family.is_joint]
     largest = joint[0] if joint else states[int((left - free).argmin())]
-    chosen = _terms.chosen_test(largest, test)
-    thetas = bool(joint) or any(state.family.estimates_theta for state in states)
+    correlated = any(state.design.parsed.series for state in states)
+    chosen = _terms.chosen_test(largest, test or ("Chisq" if correlated else None))
+    thetas = bool(joint) or correlated or any(state.family.estimates_theta for state in states)
     reason = "Each model has its own dispersion or parts" if joint else OWN_THETA
+    reason = "Each model has its own correlation" if correlated else reason
     if thetas:  # deviances at different thetas do not compare
         _terms.only_test(chosen, "Chisq", reason)
     deviances = [-2 * s.statistics.log_likelihood if thetas else s.statistics.deviance for s in states]
@@ -107,7 +113,9 @@ def approximate_tests(states: States, test: NullDistribution | None) -> tuple[pd
     freed = np.diff(free, prepend=math.nan)
     df = np.where(freed == 0, df, np.sign(freed) * np.maximum(np.sign(freed) * df, np.abs(freed)))
     counted = np.where((np.abs(df) < LEAST_DF) | (df * saved < 0), 0, df)
-    tests = _terms.tested(counted, saved, _terms.dispersion(largest, chosen)[0], left.min(), chosen)
+    tests = _terms.tested(
+        counted, saved, 1 if correlated else _terms.dispersion(largest, chosen)[0], left.min(), chosen
+    )
     tests["p_value"], edges = _terms.allowing_for_boundary(states, df, saved, tests["p_value"])
     notes = [NO_TEST] if np.isnan(tests["p_value"][1:]).any() else []
     if thetas:
@@ -158,7 +166,7 @@ def _mixed_tests(fits: Sequence[Any], test: NullDistribution | None) -> pd.DataF
     notes += edges + _terms.separation_notes(*states)
     if len({sum(len(term.column_names) for term in state.design.random) for state in states}) > 1:
         notes.append("A variance of zero is at the edge of its range, so its p-value is conservative.")
-    joint = any(state.family.is_joint for state in given)
+    joint = any(_terms.model_text(state) != state.call.formula for state in given)
     heading = ["Likelihood ratio tests", ""]
     heading += [f"Model {i + 1}: {given[i].call if joint else fits[i].formula}" for i in order]
     titles = {"bic": "BIC", "log_likelihood": "logLik", "p_value": "Pr(>Chisq)"}

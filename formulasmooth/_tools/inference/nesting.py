@@ -63,7 +63,7 @@ def require_nested_groups(states: Sequence[RegressionState], order: Sequence[int
     for i, j in pairwise(order):
         small, large, a, b = states[i], states[j], states[i].family, states[j].family
         named = a.name == b.name or (a.name == Poisson.name and isinstance(b, Poisson))
-        if a.is_joint or b.is_joint:
+        if a.is_joint or b.is_joint or small.design.parts:
             require_one_family([small, large])
             within = _terms.freedom(small) <= _terms.freedom(large) and _parts_within(small, large)
         elif small.predictor.labels or (named and a.link == b.link):
@@ -71,7 +71,7 @@ def require_nested_groups(states: Sequence[RegressionState], order: Sequence[int
         else:
             require_one_family([small, large])
             within = False
-        if not (within and _random_within(small, large)):
+        if not (within and _random_within(small, large) and _correlation_within(small, large)):
             raise _not_nested(states, i, j)
 
 
@@ -119,6 +119,16 @@ def _random_within(small: RegressionState, large: RegressionState) -> bool:
     return bool(np.linalg.norm(left) <= PROBE_TOLERANCE * np.linalg.norm(probe))
 
 
+def _correlation_within(small: RegressionState, large: RegressionState) -> bool:
+    """Whether the large model's errors can have any correlation that the small one's can, as it is written."""
+    own, other = small.design.parsed.series, large.design.parsed.series
+    if not (own and other):
+        return not own or own.kind == "independence"
+    same_series = {part.name for part in own.groups} == {part.name for part in other.groups}
+    same_times = not own.time or own.time.name == (other.time and other.time.name)
+    return same_series and same_times and other.kind in (own.kind, "unstructured")
+
+
 def embedding(states: Sequence[RegressionState], small: int, large: int) -> tuple[Matrix, Vector]:
     """The large model's estimable coefficients that give the small one's columns, and the offsets' gap."""
     inner, outer = states[small].frame, states[large].frame
@@ -144,8 +154,9 @@ def require_one_estimator(states: Sequence[RegressionState]) -> None:
 
 def _estimator(state: RegressionState) -> tuple[Any, ...]:
     """A classifier's terms decide how it is tested, so only its method counts."""
-    own = state.method
-    return (state.call.options["method"],) if state.predictor.labels else (own.test, own.name, own.estimand)
+    if state.predictor.labels:
+        return (state.call.options["method"],)
+    return state.method.test, state.method.name, state.method.estimand, state.family.name, state.family.link
 
 
 def require_one_family(states: Sequence[RegressionState]) -> None:
@@ -288,6 +299,10 @@ def require_nestable(states: Sequence[RegressionState]) -> None:
     largest = max(range(len(states)), key=sizes.__getitem__)
     for pair in [*pairwise(range(len(states))), *((i, largest) for i in range(len(states)))]:
         small, large = sorted(pair, key=sizes.__getitem__)
+        if not _correlation_within(states[small], states[large]) and not _correlation_within(
+            states[large], states[small]
+        ):
+            raise _not_nested(states, small, large)
         inner, outer = _pieces(states[small]), _pieces(states[large])
         lacking = [piece for piece in inner if not piece.is_within(outer)]
         # Penalties can leave the model with more terms the fewer degrees of freedom.

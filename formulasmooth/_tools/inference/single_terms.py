@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
@@ -76,7 +76,7 @@ def drop1(
     tried = droppable(effects_of(design)) if terms is None else _named(design, terms)
     changes = SingleTerms(fit, state, tried, False, criterion, test)
     if changes.takes_wald(_terms.chosen_test(state, test)):
-        return changes.by_wald()
+        return replace(changes, tried=[each for each in tried if terms or not each.part]).by_wald()
     if state.method.test is not TermTest.DEVIANCE:
         return changes.by_refits(Refits(fit, None))
     own = {term.variables: _terms.columns_of([term]) for term in design.terms}
@@ -144,11 +144,14 @@ class SingleTerms:
     def by_wald(self) -> pd.DataFrame:
         """The test that each term's coefficients are zero, in the model that has it."""
         state, test = self.state, wald_test(self.state, self.test)
-        method = "Satterthwaite's method" if state.design.random else "Wald tests"
-        remedy = 'Add test="Chisq", which refits.' if state.design.random else "Leave it out."
+        method, remedy = "Wald tests", "Leave it out."
+        if state.method.test is not TermTest.WALD:
+            method, remedy = "Satterthwaite's method", 'Add test="Chisq", which refits.'
         refuse_unused(f"with {method}", remedy, criterion=_terms.cost(self.criterion, state) != 2)
         hypotheses = {}
         for effect in self.tried:
+            if effect.part:
+                raise Error(f"{effect.name} is a term of the errors' variance, and has no F test. {remedy}")
             larger = self._with(effect) if self.adding else state
             [term] = (term for term in larger.design.terms if term.variables == effect.variables)
             estimates = estimates_of(larger)

@@ -61,7 +61,11 @@ def observations(state: FitState) -> float:
 
 def model_text(state: FitState) -> str:
     """The formula or, if that is not the whole model, the call."""
-    return str(state.call) if state.family.is_joint else state.call.formula
+    return (
+        str(state.call)
+        if state.family.is_joint or state.design.parts or state.design.parsed.series
+        else state.call.formula
+    )
 
 
 def freedom(state: FitState) -> int:

@@ -49,9 +49,10 @@ def term_tests(state: FitState, type: int | None, test: NullDistribution | None)
     """``anova`` of one fit whose terms are tested through its covariance."""
     if state.method.test is TermTest.APPROXIMATE:
         return _with_smooths(state, type, test)
-    type, test = type or (3 if state.design.random else 2), wald_test(state, test)
+    mixed = bool(state.design.random) or estimates_of(state).df_differ
+    type, test = type or (3 if mixed else 2), wald_test(state, test)
     name, notes = f"Type {'I' * type}", _terms.aliasing_notes(state) + _terms.separation_notes(state)
-    if not state.design.random:
+    if not mixed:
         title = f"{name} Wald tests"
         notes += origin_notes(state.design) * (type == 3)
     elif test == "F":

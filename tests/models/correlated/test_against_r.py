@@ -12,7 +12,9 @@ R = reference("correlated")
 
 
 def cases(name):
-    return pytest.mark.parametrize("case", R[name], ids=lambda case: f"{case['formula']} {case.get('options', '')}")
+    return pytest.mark.parametrize(
+        "case", R[name], ids=lambda case: f"{case['formula']} {case.get('options', '')}"
+    )
 
 
 def frame(name):

@@ -25,7 +25,7 @@ def plot_autocorrelation(
     lags: int | None = None,
     level: float = 0.95,
 ) -> Any:
-    """Within the series ``by``, in the order of ``x``. By default they are the fit's own, or else the rows."""
+    """Within the series ``by``, in the order of ``x``. By default they are the fit's, or else the rows."""
     source, rows = state.source.collect(), state.rows
     series, drawn = Series(np.zeros(state.n, dtype=np.intp), np.zeros(state.n)), {"Pearson": rows.pearson}
     if state.design.parsed.series:

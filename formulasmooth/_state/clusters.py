@@ -20,6 +20,7 @@ from formulasmooth._formula.untidy import refuse_lookalike_groups
 from formulasmooth._numerics import is_nested, triangle_of
 from formulasmooth._numerics.group_columns import totals_by
 from formulasmooth._smoothing.covariance import cluster_sums
+from formulasmooth._state.correlated import series_of
 from formulasmooth._state.equations import Equations, Sandwich
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.likelihood import FittedRows
@@ -134,6 +135,20 @@ def _ways(state: FitState, cluster: Any) -> list[Any]:
     if not all(isinstance(each, str) or pd.api.types.is_list_like(each) for each in cluster):
         return [cluster]
     return list({each if isinstance(each, str) else id(each): each for each in cluster}.values())
+
+
+def require_whole_series(state: FitState, cluster: Any) -> None:
+    """Refuse a sandwich that would take the rows of a fit's correlated series as independent."""
+    if not (series := state.design.parsed.series):
+        return
+    ways = [] if cluster is None else _ways(state, cluster)
+    codes = (clusters_of(state.source.collect(), "cluster", way)[0] for way in ways)
+    if not any(is_nested(series_of(state).codes, own) for own in codes):
+        remedy = f"cluster={series.groups[0].name!r}" if series.groups else 'cov="HAC"'
+        raise Error(
+            f"The rows of a series of {state.call} are correlated, so they cannot be taken one by one. Use "
+            f"{remedy}, or the default."
+        )
 
 
 def one_way(state: FitState, cluster: Any, user: str) -> Any:

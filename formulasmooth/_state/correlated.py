@@ -15,7 +15,7 @@ from formulasmooth._families.distribution import Distribution
 from formulasmooth._numerics.correlations import Series
 from formulasmooth._numerics.error_covariance import ErrorCovariance
 from formulasmooth._smoothing import Sweep, one_minus
-from formulasmooth._state import FitState
+from formulasmooth._state.fit import FitState
 from formulasmooth._state.normal import NormalErrors, NormalRows
 
 

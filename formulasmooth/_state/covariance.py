@@ -11,7 +11,7 @@ from formulasmooth._numerics import stack
 from formulasmooth._report import counted, number
 from formulasmooth._smoothing import one_minus
 from formulasmooth._smoothing.covariance import Run, andrews, run_of
-from formulasmooth._state.clusters import clustered
+from formulasmooth._state.clusters import clustered, require_whole_series
 from formulasmooth._state.equations import Equations, Sandwich, SmootherEquations
 from formulasmooth._state.few_clusters import bias_reduced
 from formulasmooth._state.fit import FitState
@@ -56,6 +56,8 @@ def sandwich(state: FitState, choice: CovarianceChoice) -> Sandwich | None:
         raise Error('cov="CR2" needs cluster=. For independent rows, its errors are those of cov="HC2".')
     if strata is not None and cov is not None:
         raise Error(f"strata= chooses a survey's covariance, so it does not go with cov={cov!r}.")
+    if cov not in ("KR", "HAC"):
+        require_whole_series(state, cluster)
     equations = _equations(state)
     if cov == "KR":
         return equations.kenward_roger()
@@ -73,6 +75,7 @@ def sandwich(state: FitState, choice: CovarianceChoice) -> Sandwich | None:
 def robust_sandwich(state: FitState) -> Sandwich:
     """The covariance behind ``robust=True``."""
     state.require(Feature.STANDARD_ERRORS)
+    require_whole_series(state, None)
     equations = _equations(state)
     meat = state.source.reduce(lambda part: equations.robust_scores(part).triangle(), stack).T
     return Sandwich(equations.completed(meat), "robust", equations.df)

@@ -148,7 +148,7 @@ class MixedPredictor(AdditivePredictor):
         for term, own in zip(terms, self.covariances(), strict=True):
             for name, variance in zip(term.column_names, own.diagonal().tolist(), strict=True):
                 out[f"SD of {name} in {term.group}"] = math.sqrt(variance)
-        if self.is_linear:
+        if self.is_linear and not len(self.variances.log_sd):
             out["Residual SD"] = math.sqrt(self.variances.dispersion)
         return out | {f"Levels of {term.group}": str(len(term.grouping)) for term in terms}
 

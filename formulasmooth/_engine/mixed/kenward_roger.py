@@ -62,7 +62,7 @@ def kenward_roger(
     for covariance, derivatives, x in _blocks(columns, layout, scales, errors):
         whitening = np.linalg.inv(np.linalg.cholesky(covariance))
         x, derivatives = whitening @ x, whitening @ derivatives @ whitening.mT
-        moved = (derivatives @ x).reshape(m := len(derivatives), -1, p)
+        moved = (derivatives @ x).reshape(m := len(derivatives), x.size // p, p)
         traces = traces + np.einsum("jbii->j", derivatives)
         inner = inner + np.tensordot(derivatives, derivatives, ((1, 2, 3), (1, 2, 3)))
         first = first + x.reshape(-1, p).T @ moved

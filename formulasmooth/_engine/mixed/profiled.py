@@ -28,7 +28,7 @@ class Profile(NamedTuple):
     coefficients: Vector  # of the columns: the random effects, then the fixed
     dispersion: float
     fixed_triangle: Matrix  # the lower Cholesky factor of the fixed effects' information, at dispersion 1
-    log_sd: Vector | None = None  # if the errors have parameters, the coefficients of any dispersion formula
+    log_sd: Vector = np.empty(0)  # the coefficients of any formula for the errors' standard deviation
 
 
 @dataclass(frozen=True, eq=False)

@@ -67,12 +67,12 @@ class Variances(NamedTuple):
     components: Sequence[PrincipalAxes]
     fixed_triangle: Matrix  # the lower Cholesky factor of their information, in the orthonormal columns
     dispersion: float
-    log_sd: Vector | None = None  # the coefficients of the formula for the errors' standard deviation
+    log_sd: Vector = np.empty(0)  # the coefficients of any formula for the errors' standard deviation
 
     @classmethod
     def of(cls, point: Candidate) -> "Variances":
         own = point.solution
-        spread = (own.dispersion, own.log_sd) if isinstance(own, Profile) else (1.0, None)
+        spread = (own.dispersion, own.log_sd) if isinstance(own, Profile) else (1.0, np.empty(0))
         return cls(point.components, own.fixed_triangle, *spread)
 
     def of_fixed(self, combinations: Matrix) -> Vector:

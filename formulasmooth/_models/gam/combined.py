@@ -16,7 +16,7 @@ from formulasmooth._models.gam.correlated import CorrelationProfile, correlated_
 from formulasmooth._models.gam.criterion import Point
 from formulasmooth._models.gam.fitting import POISSON_THETA
 from formulasmooth._models.gam.grouped_inference import GroupedInference
-from formulasmooth._models.gam.smoothers import OnColumns, PenalisedGroups
+from formulasmooth._models.gam.smoothers import CorrelatedColumns, OnColumns, PenalisedGroups
 from formulasmooth._models.gam.state import fletcher, log_likelihood, method_of, residual_df, skewness_sum
 from formulasmooth._models.gam.variances import FisherWeights, PenalisedModel
 from formulasmooth._models.joint.combined import combined_predictor
@@ -104,8 +104,8 @@ def _classical_state(
         maximum.statistics | {"log_likelihood": partial(log_likelihood, spread)},
     )
     if correlated:
-        given |= correlated_statistics(source, correlated.errors, pearson, given)
-    population = OnColumns(predictor, frame.rows, groups)
+        given |= correlated_statistics(source, correlated.errors, pearson, maximum.statistics)
+    population = (CorrelatedColumns if correlated else OnColumns)(predictor, frame.rows, groups)
     method = method_of(family, frame.design)
     workings = workings_of(source, method, population, likelihood=likelihood, of_coefficients=population)
     if frame.design.random or frame.design.absorbed:

@@ -113,7 +113,7 @@ class GroupedInference(Inference):
         """The whole root is triangular too, with the groups first."""
         fit, q, whole = self.fit, self.fit.sizes[0], self.fit.joint_root(root)
         slope = root_slope(whole, diagonal)
-        if not fit.groups:
+        if not (q and fit.groups):
             return self._squares(slope)
         slope[:q] += fit.groups.solve(diagonal[:q, None] * whole[:q])
         left = fit.groups.inverse_diagonal  # the share of each effect's variance that its own rows leave

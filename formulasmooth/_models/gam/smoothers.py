@@ -15,6 +15,7 @@ from formulasmooth._models.gam.fitting import Chosen
 from formulasmooth._models.mixed.smoothers import GroupedEffects, GroupSmoother
 from formulasmooth._numerics import BlockColumns, Elimination, QRFactor, reduce, solve
 from formulasmooth._smoothing import BasisSmoother, LeastSquares, Sweep
+from formulasmooth._smoothing.least_squares import Oblique
 from formulasmooth._state.combined import CombinedPredictor
 from formulasmooth._terms.additive import BasisPoints
 
@@ -111,3 +112,13 @@ class OnColumns(BasisSmoother):
 
     def fit(self, y: Matrix, row_variance: Vector | None = None, hat: bool = False) -> Sweep:
         return self.groups.fit(y) if row_variance is None else super().fit(y, row_variance, hat)
+
+
+class CorrelatedColumns(OnColumns):
+    """The same for correlated errors, under which a row's weight in the fit is not its own point's."""
+
+    matrix, coefficients, scaled_rows = Oblique.matrix, Oblique.coefficients, Oblique.scaled_rows
+
+    @property
+    def duals(self) -> Matrix:
+        return self.row_weights.T

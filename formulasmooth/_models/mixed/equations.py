@@ -5,7 +5,7 @@ from typing import cast
 
 import numpy as np
 
-from formulasmooth._base import Error, Mask, Undefined, Vector, progress
+from formulasmooth._base import Error, Mask, Matrix, Positions, Undefined, Vector, progress, require_memory
 from formulasmooth._engine.mixed.descent import Candidate, blas_threads
 from formulasmooth._engine.mixed.fitting import VarianceSearch
 from formulasmooth._engine.mixed.kenward_roger import kenward_roger
@@ -13,7 +13,8 @@ from formulasmooth._engine.mixed.laplace import LaplaceDeviance
 from formulasmooth._engine.mixed.quadrature import Integrands, loaded, log_ratios, with_points
 from formulasmooth._models.mixed.errors import errors_of
 from formulasmooth._models.mixed.smoothers import PopulationSmoother
-from formulasmooth._numerics import split
+from formulasmooth._numerics import is_nested, split
+from formulasmooth._numerics.correlations import Series
 from formulasmooth._numerics.nested import penalised_products
 from formulasmooth._smoothing import Scores
 from formulasmooth._state import FittedRows, InMemory, SmootherEquations, predictor_of
@@ -66,9 +67,36 @@ class GlsEquations(SmootherEquations):
         fewest = np.fmin.reduce(found.combination_df(np.eye(len(root))))
         return Sandwich(state.sigma * root @ found.inflation, "Kenward-Roger", float(fewest), found)
 
+    def whitened(self, clusters: Positions) -> tuple[Matrix, Vector]:
+        """Rows that have each cluster's ``X' inv(V) X`` and ``X' inv(V) e``, which is all that matters."""
+        state, x = self.state, self.basis.rotated(self.basis.points[:])
+        if not all(is_nested(state.frame.rows.codes(term), clusters) for term in state.design.random):
+            raise Error('cov="CR2" needs clusters that hold whole groups of every random term. Use cov="KR".')
+        require_memory(4 * (clusters.max() + 1) * x.shape[1] ** 2, 'cov="CR2"', "Give cluster= alone.")
+        duals, left = (
+            self.of_residuals(state.rows, np.ones(state.n)).whole(),
+            state.y - self.basis.fit(state.y).values,
+        )
+        columns, residuals = np.zeros(x.shape), np.zeros(state.n)
+        for rows in Series(clusters, np.zeros(state.n)).stacks():
+            values, vectors = np.linalg.eigh(x[rows].mT @ duals[rows])
+            lengths, axes = (
+                np.sqrt(np.maximum(values[:, -rows.shape[1] :, None], 0)),
+                vectors.mT[:, -rows.shape[1] :],
+            )
+            along, first = axes @ (duals[rows].mT @ left[rows, None]), rows[:, : x.shape[1]]
+            columns[first], residuals[first, None] = lengths * axes, along / np.maximum(lengths, 1e-8)
+        return columns, residuals
+
     def of_residuals(self, rows: FittedRows, residuals: Vector) -> Scores:
         weights = cast(PopulationSmoother, self.basis).row_weights
         return Scores.held((weights * residuals).T @ predictor_of(self.state).variances.fixed_triangle)
+
+
+class WorkingEquations(SmootherEquations):
+    """Those of a GEE, which is generalised least squares under its working covariance."""
+
+    whitened = GlsEquations.whitened
 
 
 class MarginalEquations(Equations):

@@ -106,7 +106,7 @@ def error_statistics(errors: ErrorCovariance, choices: Mapping[str, Any]) -> dic
         estimate = pd.DataFrame(np.where(together, estimate, np.nan), own.visits, own.visits)
     choices = {**choices, "errors": {"anchor": own.anchor, "parameters": errors.parameters}}
     return {
-        "correlation": estimate,
+        "error_correlation": estimate,
         "series": len(own.series.sizes),
         "is_at_edge": own.is_at_edge,
         "choices": choices,
@@ -119,7 +119,7 @@ def correlation_blocks(state: RegressionState, title: str = "Correlation of the 
         return []
     title, estimate = (
         f"{title}: {call.text}, in {state.statistics['series']:,} series",
-        state.statistics["correlation"],
+        state.statistics["error_correlation"],
     )
     if isinstance(estimate, pd.DataFrame):
         return [triangle_block(title, list(estimate.index), estimate.to_numpy())]
@@ -130,7 +130,7 @@ def edge_notes(state: RegressionState) -> list[str]:
     """A note, if the correlation is at the edge of its range."""
     if not (state.design.parsed.series and state.statistics["is_at_edge"]):
         return []
-    rho = state.statistics["correlation"]
+    rho = state.statistics["error_correlation"]
     if isinstance(rho, pd.DataFrame):
         cause = "its matrix is nearly singular. There may be too few series for so many visits"
     elif state.design.parsed.series.kind == "ar1" and 0 <= rho < 0.5:

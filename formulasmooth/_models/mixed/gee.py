@@ -14,6 +14,7 @@ from formulasmooth._families import read_response
 from formulasmooth._families.names import family_named
 from formulasmooth._models.glm.model import glm
 from formulasmooth._models.glm.result import GlmFit, family_block, options_for_update
+from formulasmooth._models.mixed.equations import WorkingEquations
 from formulasmooth._models.mixed.errors import (
     NOT_INDEPENDENT,
     correlation_blocks,
@@ -50,6 +51,7 @@ METHOD = Method(
     additive_errors=False,
     linear=False,
     test=TermTest.WALD,
+    equations=WorkingEquations,
     errors="clustered by series",
     lacks={
         Feature.SELECTION: f"{NO_LIKELIHOOD} Test its terms with fs.anova or fs.drop1.",

@@ -1,7 +1,7 @@
 """A mixed model's predictions, for known groups, new groups and the population."""
 
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -84,9 +84,7 @@ def _variances(
             return 0.0
         groups = predictor.unseen_variances(rows, not population.all(), point.components)
         if part := rows.parts.get("dispersion"):
-            return scatter * np.exp(
-                2 * (part[:] @ np.nan_to_num(cast(Vector, point.log_sd)) + part.offset_or_zeros())
-            )
+            return scatter * np.exp(2 * (part[:] @ np.nan_to_num(point.log_sd) + part.offset_or_zeros()))
         return point.dispersion * (scatter + groups)
 
     own = of_fit(predictor.variances)

@@ -62,7 +62,7 @@ class MixedFit(BasisFit):
     def correlation(self) -> float | pd.DataFrame:
         """The estimate of ``correlation=``: a number or, if it is unstructured, a frame of the visits."""
         require_series(self._state)
-        return copy.copy(self._state.statistics["correlation"])
+        return copy.copy(self._state.statistics["error_correlation"])
 
     @property
     def normalised_residuals(self) -> pd.Series:

@@ -120,7 +120,7 @@ def _random_within(small: RegressionState, large: RegressionState) -> bool:
 
 
 def _correlation_within(small: RegressionState, large: RegressionState) -> bool:
-    """Whether the large model's errors can have any correlation that the small one's can, as it is written."""
+    """Whether the large model's errors can have any correlation that the small one's can."""
     own, other = small.design.parsed.series, large.design.parsed.series
     if not (own and other):
         return not own or own.kind == "independence"

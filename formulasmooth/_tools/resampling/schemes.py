@@ -18,7 +18,8 @@ from formulasmooth._smoothing.influence import rstandard
 from formulasmooth._state import Feature, FitState
 from formulasmooth._state.additive import AdditivePredictor
 from formulasmooth._state.classifier import ClassifierState
-from formulasmooth._state.clusters import spelt
+from formulasmooth._state.clusters import require_whole_series, spelt
+from formulasmooth._state.correlated import series_of
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.simulation import draw_responses
 from formulasmooth._state.strata import units_sampled
@@ -33,6 +34,7 @@ RESPONSE = "drawn.response"  # the column that holds a new response
 LARGE_LEVEL = 10
 # Fewer clusters give limits that are too narrow, and an ordinary factor with fewer levels does little harm.
 MANY_LEVELS = 30
+LEAST_SERIES = 10  # fewer say too little of one another, and new ones are drawn from the fit
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,13 +126,14 @@ class Rows(Scheme):
     def _copies_apart(self, rows: Positions) -> dict[str, Any]:
         """New labels for the groups and strata within a cluster that is drawn again, as that is a new one."""
         design, out = self.state.design, dict[str, Any]()
-        if self.clusters is None or not (design.has_random_effects or design.strata):
+        series = design.parsed.series.groups if design.parsed.series else ()
+        if self.clusters is None or not (design.has_random_effects or design.strata or series):
             return out
         copies = np.arange(len(rows)) - np.searchsorted(rows, rows)
         suffixes = np.where(copies, np.char.add(" copy ", copies.astype(str)), "").astype(object)
         predictors = (*design.population_predictors, *design.parsed.slopes)
         others = {name for part in predictors for name in part.reads}
-        groups = design.random_factor_parts
+        groups = design.random_factor_parts + series
         grouping = {name for part in (*design.parsed.grouping_variables, *groups) for name in part.reads}
         for name in grouping - others:
             codes, levels = pd.factorize(self.table.column(name))
@@ -259,6 +262,8 @@ def scheme_of(state: Any, method: str, cluster: Any, strata: Any) -> Scheme:
     ways = {name: each for name, each in {"strata": strata, "cluster": cluster}.items() if each is not None}
     if ways and method not in ("auto", "rows"):
         raise Error(f'{next(iter(ways))}= goes with method="rows", not with method={method!r}.')
+    if state.design.parsed.series and (ways or method not in ("auto", "parametric")):
+        require_whole_series(state, cluster)
     if strata is not None and (cluster is not None or not state.design.has_random_effects):
         codes, labels = source.groups("strata", strata)
         sizes = units_sampled(source, **ways).reindex(spelt(labels)).to_numpy()
@@ -312,6 +317,12 @@ def _valid_scheme(state: Any) -> Scheme:
         return Rows(state, None)
     if design.has_random_effects:
         return Simulated(state)
+    if series := design.parsed.series:
+        names = {name for part in design.population_predictors for name in part.reads}
+        is_term = any(name in names for part in series.groups for name in part.reads)
+        too_few = len(series_of(state).sizes) < LEAST_SERIES or is_term or design.smooths or design.absorbed
+        simulated = too_few and state.method.additive_errors
+        return Simulated(state) if simulated else Rows(state, series_of(state).codes, "whole series")
     if design.absorbed:
         largest = max(design.absorbed, key=len)
         if len(largest) >= MANY_LEVELS:

@@ -66,8 +66,9 @@ def correlation_notes(state: RegressionState) -> list[str]:
         return []
     names, x, groups, _ = rows.coordinates()
     levels = np.zeros(len(y), dtype=np.intp) if groups is None else groups
-    for name, column in zip(names, x.T, strict=True):
-        if is_correlated(column, levels, y, weights):
+    smoothed = {name: rows.values[name] for smooth in state.design.smooths for name in smooth.variables}
+    for name, column in (smoothed or dict(zip(names, x.T, strict=True))).items():
+        if column.dtype.kind == "f" and is_correlated(column, levels, y, weights):
             return [
                 f"The errors appear to be serially correlated along {name}. The search takes such noise for "
                 f"signal, so the fit (edf {edf:.1f}) is probably too rough, and sigma and the intervals too "

@@ -33,7 +33,7 @@ class CovarianceChoice(NamedTuple):
         return any(argument is not None for argument in self)
 
 
-OWN_COVARIANCE = CovarianceChoice()
+OWN_COVARIANCE: CovarianceChoice = CovarianceChoice()
 
 
 def sandwich(state: FitState, choice: CovarianceChoice) -> Sandwich | None:

@@ -196,7 +196,7 @@ def series(seed, correlation):
 @pytest.mark.parametrize("name", TEXTBOOK)
 def test_a_fit_that_follows_correlated_noise_names_the_cause_and_the_remedy(name):
     fit = getattr(fs, name)("y ~ x", series(0, 0.8).sample(frac=1, random_state=0))
-    assert "serially correlated along x" in words(fit) and "edf=" in words(fit)
+    assert "serially correlated along x" in words(fit) and 'correlation="ar1(x)"' in words(fit)
     assert "correlated" not in words(fit.update(edf=40))
 
 

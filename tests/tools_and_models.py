@@ -17,13 +17,15 @@ def sample(n=120):
     data["y"] = data["x"] + rng.normal(size=n // 10)[data["id"]] + rng.normal(size=n) + 9
     data["high"] = data["y"] > 9
     data["grade"] = pd.qcut(data["y"], 3, labels=["low", "mid", "top"])
-    return data.assign(u=rng.normal(size=n))
+    return data.assign(u=rng.normal(size=n), v=data["x"] + rng.normal(size=n), t=np.arange(n) % 10)
 
 
 DATA = sample()
 MODELS = {
     "lm": lambda: fs.lm("y ~ x + u + g", DATA),
     "absorbed": lambda: fs.lm("y ~ x + u + g | id", DATA),
+    "absorbed slopes": lambda: fs.lm("y ~ x + u + g | id[t]", DATA),
+    "instruments": lambda: fs.lm("y ~ u + g | x ~ v", DATA),
     "glm": lambda: fs.glm("high ~ x + u + g", DATA),
     "absorbed glm": lambda: fs.glm("round(y) ~ x + u + g | id", DATA, "poisson"),
     "gam": lambda: fs.gam("y ~ x + s(u, k=5) + g", DATA),

@@ -18,6 +18,7 @@ from formulasmooth._formula.smooths import Smooth
 from formulasmooth._formula.table import Table
 from formulasmooth._formula.values import Factor, as_factor, vector
 from formulasmooth._formula.weights import carried
+from formulasmooth._numerics import GroupColumns
 
 # patsy builds a model matrix of up to this many rows, which is the largest block of the QR decomposition.
 # A longer matrix is never held whole: ``TermBlock.fill`` writes each block of rows when it is needed.
@@ -286,6 +287,8 @@ class Design:
         out = {part.name: part.encode(values[part.name]) for term in self.random for part in term.variables}
         for grouping in filter(None, {*(term.grouping for term in self.random), *self.absorbed, self.strata}):
             out[grouping.key] = values[grouping.key] if grouping.key in values else grouping.encode(values)
+            if grouping.origins:
+                out[f"{grouping.key}[]"] = grouping.columns(values, out[grouping.key])
         return out
 
 
@@ -372,6 +375,10 @@ class DesignRows:
     def codes(self, group: RandomTerm | Grouping) -> Positions:
         """Each row's level of a random term or an absorbed factor. A level new since the fit is -1."""
         return self.grouped[(group.grouping if isinstance(group, RandomTerm) else group).key]
+
+    def absorbed_columns(self, grouping: Grouping) -> GroupColumns:
+        """The dummies of an absorbed factor, each followed by the columns of that level's slopes."""
+        return GroupColumns(self.codes(grouping), len(grouping), self.grouped.get(f"{grouping.key}[]"))
 
     def random_columns(self, term: RandomTerm) -> Matrix:
         """The (n, k) columns of a random term, named by its ``column_names``."""

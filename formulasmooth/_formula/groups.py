@@ -1,13 +1,13 @@
 """Grouping factors, which have a code for each row and no columns, so any number of levels."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base import Error, Positions, Vector, cached
+from formulasmooth._base import Error, Matrix, Positions, Vector, cached
 from formulasmooth._formula.blocks import TermBlock, Variable
 from formulasmooth._formula.labels import INEXACT, MAX_EXACT_INTEGER, collation_key, label
 from formulasmooth._formula.values import Factor, Times, as_factor, vector
@@ -25,6 +25,9 @@ class Grouping:
     values: tuple[pd.Index, ...]  # the distinct values of each variable, in R's order
     # For each variable after the first, the sorted pairs of the combination so far and that variable's code.
     pairs: tuple[Positions, ...]
+    # For each variable that has an absorbed slope, its least value in each level. Measured from there, a
+    # calendar year loses no digits, and one that is constant within a level is exactly zero.
+    origins: Mapping[str, Vector] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.pairs[-1] if self.pairs else self.values[0])
@@ -49,6 +52,21 @@ class Grouping:
         for last, distinct, pairs in zip(others, self.values[1:], self.pairs, strict=True):
             codes = pd.Index(pairs).get_indexer(np.where(last < 0, -1, codes * len(distinct) + last))
         return codes
+
+    @property
+    def width(self) -> int:
+        """The columns that each level has when it is absorbed."""
+        return 1 + len(self.origins)
+
+    def with_slope(self, name: str, x: Vector, codes: Positions) -> "Grouping":
+        least = np.full(len(self), np.inf)
+        np.minimum.at(least, codes, x)
+        return replace(self, origins={**self.origins, name: least})
+
+    def columns(self, values: Mapping[str, Any], codes: Positions) -> Matrix:
+        """Each row's values of those columns: 1, and then each variable less its origin."""
+        slopes = (vector(values[name]) - origin.take(codes) for name, origin in self.origins.items())
+        return np.array([np.ones(len(codes)), *slopes]).T
 
 
 @dataclass(frozen=True, eq=False)

@@ -23,7 +23,7 @@ from formulasmooth._formula.sample import Sample
 from formulasmooth._formula.series import with_series
 from formulasmooth._formula.smooths import Smooth
 from formulasmooth._formula.untidy import refuse_lookalikes, refuse_unparsed
-from formulasmooth._formula.values import PER_ROW, Basis, Factor, take
+from formulasmooth._formula.values import PER_ROW, Basis, Factor, take, vector
 
 # What a model accepts on the left side. "numeric" is one column of numbers, and "any" adds a factor or
 # cbind(). "timed" is Surv(). "none" forbids a left side. "ignored" only drops the rows where it is missing.
@@ -52,12 +52,18 @@ class Accepted(NamedTuple):
     baseline: bool = False  # strata(g), in a model whose baseline takes the intercept's place
     parts: Mapping[str, str] | None = None  # the formulas of any other linear predictors
     correlation: str | None = None  # of the errors
+    instruments: bool = False  # x | w ~ z
 
 
 def parse_for(text: str, names: tuple[str, ...], accepted: Accepted) -> Formula:
     """The parsed formula, if it has the sides that the model needs and no bar that the model cannot fit."""
-    response, smooths, random, absorbed, baseline, parts, correlation = accepted
+    response, smooths, random, absorbed, baseline, parts, correlation, instruments = accepted
     parsed = parse(text, names, smooths, baseline)
+    if parsed.instruments and not instruments:
+        raise Error(
+            f"{text!r} has instruments, which only fs.lm takes, and only in memory: two stages are "
+            "consistent for a linear model. Use fs.lm, or leave out the last bar and what follows it."
+        )
     only_a_bar = len(parsed.absorbed) == 1 and not (parsed.terms or parsed.offsets or parsed.bars)
     if only_a_bar and random and not absorbed:
         right = read_formula(text)[1]  # lme4 reads a whole right side of 1 | g as a random intercept
@@ -149,6 +155,9 @@ def _with_bars(design: Design, evaluator: Evaluator, values: dict[str, Any], bui
                     refuse_lookalikes(values[names[node.key]], levels)
                     if group in parsed.absorbed:
                         _refuse_fractions(values[names[node.key]], names[node.key], levels)
+        for _, node in group.slopes:
+            with evaluator.underlining(node):
+                grouping = grouping.with_slope(names[node.key], vector(values[names[node.key]]), codes)
         groupings[group.name], values[grouping.key] = grouping, codes
     random = []
     for call in parsed.random:
@@ -166,9 +175,9 @@ def _refuse_fractions(value: Any, name: str, levels: pd.Index) -> None:
         example = levels[levels % 1 != 0][0]
         raise Error(
             f"{name} holds fractional numbers, such as {example:.15g}, but what follows a | is a factor to "
-            f"absorb, so each of its {len(levels):,} values would get an effect of its own. In R's ivreg, "
-            f"instruments follow the |, but this model takes no instruments. To adjust for {name}, add it "
-            f"with +. If its values do name groups, write factor({name})."
+            f"absorb, so each of its {len(levels):,} values would get an effect of its own. For "
+            f"instruments in fs.lm, write 'y ~ x | w ~ {name}', where w is endogenous. To adjust for {name}, "
+            f"add it with +. If its values do name groups, write factor({name})."
         )
 
 

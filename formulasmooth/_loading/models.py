@@ -17,6 +17,7 @@ from formulasmooth._models.joint.state import jointly
 from formulasmooth._models.knn.model import knn
 from formulasmooth._models.lasso import model as lasso
 from formulasmooth._models.linear import ridge
+from formulasmooth._models.linear.instruments import TWO_STAGES
 from formulasmooth._models.linear.lm import lm
 from formulasmooth._models.local.locpoly import locpoly
 from formulasmooth._models.local.loess import loess
@@ -72,7 +73,7 @@ def method_of(call: Call, family: Family, design: Design) -> Method:
     if call.function is gam:
         method = additive.method_of(family, design)
         return jointly(method) if family.is_joint else method
-    method = METHODS[call.function.__name__](call)
+    method = TWO_STAGES if design.parsed.instruments else METHODS[call.function.__name__](call)
     if family.is_joint:
         return jointly(absorbing(method, OnGroupedParts) if design.absorbed else method)
     return absorbing(method) if design.absorbed else method

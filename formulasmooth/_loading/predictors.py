@@ -91,7 +91,8 @@ def absorbed_solution(*parts: Any) -> AbsorbedSolution:
     """From all its fields but the elimination, which the cross-products give."""
     fields = dict(zip(ABSORBED_FIELDS.split(), parts, strict=True))
     own = fields["products"].value
-    if own and [levels for levels, _ in own.shapes] != list(map(len, fields["used"])):
+    fields["used"] = [used.reshape(len(used), -1) for used in fields["used"]]  # some files have vectors
+    if own and list(map(tuple, own.shapes)) != [used.shape for used in fields["used"]]:
         raise ValueError(f"its absorbed factors do not have the sizes {own.shapes}")
     return AbsorbedSolution(**fields, elimination=Deferred(own.eliminate if own else refuse))
 

@@ -94,7 +94,7 @@ RECORDS = [
     Record("term_part", Part, "name suffixes coding"),
     Record("coding", Coding, "suffixes reference matrix"),
     Record("smooth", Smooth, "name kind variables by bases sizes fx sp edf part"),
-    Record("grouping", Grouping, "name variables values pairs"),
+    Record("grouping", Grouping),
     Record("random_term", RandomTerm, "grouping column_names intercept variables blocks"),
     Record(
         "default",

@@ -176,8 +176,11 @@ class CrossProducts:
         size = self.link.shape[0]
         k = len(scales[0])
         first = penalty[:size].reshape(-1, k, 1) if isinstance(penalty, np.ndarray) else penalty
-        own = _inverse_roots(_congruent(self.first, scales[0]) + first * np.eye(k))
-        if np.any(penalty) and not own[:, 0, 0].all():
+        penalised = np.any(penalty)
+        own = inverse_roots(
+            _congruent(self.first, scales[0]) + first * np.eye(k), 0 if penalised else REDUNDANT
+        )
+        if not own.diagonal(axis1=1, axis2=2).all() and (penalised or self.first[:, 0, 0].min() < 0):
             raise np.linalg.LinAlgError("A level's penalised information is not positive.")
         return scales, own, _by_level(own @ scales[0].T, self.link)
 
@@ -189,17 +192,19 @@ def _congruent(matrices: Matrix, scale: Matrix) -> Matrix:
     return (matrices.reshape(-1, k * k) @ both).reshape(matrices.shape)
 
 
-def _inverse_roots(matrices: Matrix) -> Matrix:
-    """The inverse of each matrix's lower Cholesky factor. A level with no weight at all gets zeros."""
-    k = matrices.shape[1]
-    if k == 1 and matrices.min(initial=0) >= 0:  # Cholesky's method refuses a negative one
-        return np.divide(1, np.sqrt(matrices), out=np.zeros(matrices.shape), where=matrices > 0)
-    roots, out = np.linalg.cholesky(matrices), np.zeros(matrices.shape)
-    for a in range(k):  # forward substitution for all levels at once is far quicker than a call for each
-        out[:, a, a] = 1
+def inverse_roots(matrices: Matrix, redundant: float = REDUNDANT) -> Matrix:
+    """The inverse of each matrix's lower Cholesky factor, by Gram-Schmidt for all the levels at once.
+
+    A column gets zeros if the earlier ones leave no more than the ``redundant`` share of its sum of squares.
+    """
+    out = np.zeros(matrices.shape)
+    for a in range(matrices.shape[1]):
+        out[:, a, a], left = 1, matrices[:, a, a]
         for b in range(a):
-            out[:, a] -= roots[:, a, b, None] * out[:, b]
-        out[:, a] /= roots[:, a, a, None]
+            along = np.einsum("ij,ij->i", out[:, b], matrices[:, a])
+            out[:, a] -= along[:, None] * out[:, b]
+            left = left - along**2
+        out[:, a] /= np.sqrt(np.where(left > redundant * np.abs(matrices[:, a, a]), left, np.inf))[:, None]
     return out
 
 

@@ -71,11 +71,11 @@ class GroupColumns(NamedTuple):
         return np.stack(sums, axis=1, dtype=float)
 
     def times(self, effects: Matrix) -> Vector:
-        """``Z b``, for effects of shape (levels, k)."""
-        out = self.weighted(0, effects[:, 0].take(self.codes))
+        """``Z b``, for effects of shape (levels, k) or (levels, k, m)."""
+        out = self.weighted(0, effects[:, 0].take(self.codes, axis=0).T)
         for a in range(1, self.width):
-            out += self.weighted(a, effects[:, a].take(self.codes))
-        return out
+            out += self.weighted(a, effects[:, a].take(self.codes, axis=0).T)
+        return out.T
 
     def squares(self, weights: Vector | None) -> Matrix:
         """The diagonal blocks of ``Z' W Z``, of shape (levels, k, k)."""

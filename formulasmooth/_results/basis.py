@@ -81,7 +81,7 @@ class BasisFit(Regression):
         chosen = estimates_of(self._state, CovarianceChoice(cov, cluster, lags, strata))
         if self._state.source.why_no_summary:
             facts = [("Rows", f"{self.nobs:,}"), ("Residual df", degrees(self.df_residual))]
-            return self._summary(self._coefficient_table(chosen), Facts(facts))
+            return self._summary(self._coefficient_table(chosen), *self._checks(chosen), Facts(facts))
         has_hat = Feature.HAT_VALUES not in self._state.method.lacks
         return self._summary(*self._blocks(chosen), *(leverage_summary(self._state) if has_hat else []))
 
@@ -91,6 +91,10 @@ class BasisFit(Regression):
     def _blocks(self, chosen: Estimates) -> list[Block]:
         """What stands between the call and the leverage block."""
         return [residual_summary(self._state), self._coefficient_table(chosen), *self._model_blocks()]
+
+    def _checks(self, chosen: Estimates) -> list[Block]:
+        """What must follow the coefficients, even in the summary of a fit that has no rows."""
+        return []
 
     def _coefficient_table(self, chosen: Estimates, title: str = "Coefficients:") -> Block:
         """The coefficients of the model matrices, without those of any smooth."""
@@ -123,6 +127,7 @@ def absorbed(fit: BasisFit) -> dict[str, pd.Series]:
     """The effects of each factor after the formula's bar, by level. R: ``fixest::fixef``.
 
     The first factor's effects include the intercept, and every other factor's first level has effect 0.
+    The slopes of ``firm[year]`` are under ``"firm[[year]]"``, and its effects are at the year 0.
 
     Examples
     --------

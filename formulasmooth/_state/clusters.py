@@ -90,9 +90,10 @@ def _residual_df(equations: Equations, clusters: Sequence[Positions]) -> float:
     if not (state := equations.state).design.absorbed:
         return equations.cluster_df_residual
     size = equations.root.shape[1] + 1
-    for levels in map(state.frame.rows.codes, state.design.absorbed):
-        if not any(is_nested(levels, codes) for codes in clusters):
-            size += int(np.count_nonzero(np.bincount(levels))) - 1
+    for factor in map(state.frame.rows.absorbed_columns, state.design.absorbed):
+        nested = any(is_nested(factor.codes, codes) for codes in clusters)
+        if counted := factor.width - nested:  # its slopes count even then
+            size += counted * int(np.count_nonzero(np.bincount(factor.codes))) - (not nested)
     return state.n - size
 
 

@@ -37,7 +37,7 @@ class Estimates:
         self.state, self.coefficients = state, coefficients_of(state)
         self.values = self.coefficients.estimates
         self.predictor = cast(BasisPredictor | LinearClasses, state.predictor)
-        self._sandwich = sandwich(state, choice)
+        self.choice, self._sandwich = choice, sandwich(state, choice)
         self.name = self._sandwich.name if self._sandwich else ""
         self.df: float = self._sandwich.df if self._sandwich else self.predictor.df
 

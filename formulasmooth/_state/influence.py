@@ -72,5 +72,5 @@ def _dfbetas(state: RegressionState, rows: FittedRows, deleted: Vector, which: P
     root = unshift(smoother.root, smoother.factor.shift)[kept]
     root[np.isinf(state.linear.coefficients.estimates[kept])] = np.nan
     left_out = np.sqrt(smoother.weights[which]) * rows.deviance_residuals[which] / one_minus(rows.hat[which])
-    rotated = smoother.rotated(smoother.points[which])
+    rotated = smoother.scaled_rows(smoother.root, np.broadcast_to(1.0, len(deleted))).of(which)
     return influence.dfbetas(rotated, root, np.nan_to_num(left_out) / deleted[which])

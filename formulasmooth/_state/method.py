@@ -20,6 +20,7 @@ class Feature(Enum):
     PREDICTION_INTERVAL = "prediction interval"
     SELECTION = "criterion by which to choose its terms"
     SIGMA = "sigma"
+    SIMULATION = "distribution from which to draw new responses"
     SIMULTANEOUS_INTERVAL = "simultaneous interval"
     SINGLE_CURVE = "single curve"
     SMOOTHER_MATRIX = "smoother matrix"

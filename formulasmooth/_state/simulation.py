@@ -11,6 +11,7 @@ from pandas.util import hash_array, hash_pandas_object
 from formulasmooth._base import Error, Matrix, Undefined, Vector, are_whole, require_memory
 from formulasmooth._base.errors import whole
 from formulasmooth._state.likelihood import FittedRows
+from formulasmooth._state.method import Feature
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.source import InMemory
 
@@ -24,6 +25,7 @@ def simulate(state: RegressionState, draws: Any, seed: Any) -> pd.DataFrame:
     draws, rng = whole("draws", draws), np.random.default_rng(whole("seed", seed, 0))
     index = state.source.collect().index
     require_memory(3 * draws * state.n, f"{draws:,} draws of {state.n:,} rows", "Take fewer draws.")
+    state.require(Feature.SIMULATION)
     _require_distribution(state, "to draw from", "resample with fs.bootstrap")
     if state.family.is_proportion and not are_whole(state.rows.weights):
         raise Error(

@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from formulasmooth._base import Mask, Vector
+from formulasmooth._base import Error, Mask, Vector
 from formulasmooth._formula import DesignRows
 from formulasmooth._numerics import BlockColumns, GroupColumns, spans_of
 from formulasmooth._numerics.elimination import cross_products
@@ -30,6 +30,11 @@ class CombinedBasis(MixedBasis):
         cls, rows: DesignRows, weights: Vector, fixed: Rotation, terms: Sequence[PenalisedTerm]
     ) -> "CombinedBasis":
         """The scale of each further factor is about the sampling error of one level's effect."""
+        if any(own.origins for own in rows.design.absorbed):
+            raise Error(
+                "Only fs.lm, and fs.glm with no parts or further parameters, absorb slopes. Here, absorb the "
+                "factor g alone, and add the term x:factor(g), or in fs.gam the random slope (0 + x | g)."
+            )
         random, smooths = MixedBasis.learn(rows, weights, fixed), [own for own in terms if own.is_eliminated]
         others = [_smooth_columns(term, rows) for term in smooths]
         others += [GroupColumns(rows.codes(own), len(own)) for own in rows.design.absorbed]

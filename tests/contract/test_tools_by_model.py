@@ -13,7 +13,7 @@ NO_LIKELIHOOD = {"lda", "qda", "knn classes"}
 CLASSIFIERS = {"logistic", "multinomial", "ordinal", "clmm", "ordinal gam", "multinomial gam", *NO_LIKELIHOOD}
 JOINT = {"zero=", "beta", "gam, dispersion=", "gamma glmer"}
 SURVIVAL = {"coxph", "penalised coxph", "survreg", "clogit"}
-NOT_LEAST_SQUARES = set(MODELS) - {"lm", "absorbed", "survfit"}
+NOT_LEAST_SQUARES = set(MODELS) - {"lm", "absorbed", "absorbed slopes", "survfit"}
 
 # Each of these maps a phrase of the reason to the models that give it.
 CHOSEN = {"The same data chose its columns": {"lasso"}}
@@ -27,6 +27,7 @@ NO_ERRORS = NO_COEFFICIENTS | CHOSEN
 NO_TESTS = CHOSEN | NOT_MAXIMISED | NO_RESPONSE
 NO_TERM_TESTS = NO_TESTS | {"penalty biases every coefficient": {"ridge"}, "has no separate terms": LOCAL}
 INTERPOLATES = {"passes through as many rows as it has coefficients": {"rq"}}
+ENDOGENOUS = {"errors move with its endogenous terms": {"instruments"}}
 NO_HAT_VALUES = INTERPOLATES | NO_RESPONSE | {"no row has a weight in its own fit": {"lda", "qda"}}
 
 REFUSED = {
@@ -39,13 +40,13 @@ REFUSED = {
     "exponentiate=": NO_COEFFICIENTS,
     "interval=": CHOSEN,
     "fit.influence": NO_HAT_VALUES,
-    "fit.simulate": {"assumes nothing of the spread": {"rq"}, "how rows are censored": SURVIVAL},
+    "fit.simulate": {"assumes nothing of the spread": {"rq"}, "how rows are censored": SURVIVAL} | ENDOGENOUS,
     "rows=False": {"predicts from its rows": {*LOCAL, "knn classes", "density", "survfit"}},
     "anova": NO_TERM_TESTS,
     "anova of two": NO_TESTS,
     "drop1": NO_TERM_TESTS,
     "add1": NO_TERM_TESTS,
-    "step": NO_TERM_TESTS | {"maximises no likelihood": {"rlm"}},
+    "step": NO_TERM_TESTS | {"maximises no likelihood": {"rlm"}, "Two stages have no": {"instruments"}},
     "subsets": {"ranks and bounds models by their sums of squares": NOT_LEAST_SQUARES},
     "linear_hypothesis": NO_ERRORS,
     "delta_method": NO_ERRORS,
@@ -58,6 +59,7 @@ REFUSED = {
     "compare": NO_RESPONSE,
     "cross_validate": NO_RESPONSE,
     "bias_variance": INTERPOLATES
+    | ENDOGENOUS
     | {
         "linear in the response": {
             "glm",
@@ -81,8 +83,8 @@ NOT_OFFERED = {
     "interval=": {"has no argument 'interval'": {*CLASSIFIERS, "density"}, "has no 'predict'": {"survfit"}},
     "fit.influence": {"has no 'influence'": CLASSIFIERS - {"lda", "qda"}},
     "fit.simulate": {"has no 'simulate'": {"density", "survfit"}},
-    "subsets": {"cannot search a fit with absorbed factors": {"absorbed"}},
-    "specification_tests": {"need a column for each level": {"absorbed"}},
+    "subsets": {"cannot search a fit with absorbed factors": {"absorbed", "absorbed slopes"}},
+    "specification_tests": {"need a column for each level": {"absorbed", "absorbed slopes"}},
 }
 # The manual's table leaves out the models that its text names beside one of these.
 IN_THE_MANUAL = [

@@ -1,6 +1,6 @@
-"""Reads the bars of a formula: lme4's random terms, ``(x | g)``, and absorbed factors, ``y ~ x | firm``."""
+"""Reads a formula's bars: random terms, ``(x | g)``, absorbed factors, ``| firm``, and ``| w ~ z``."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from formulasmooth._formula.language.syntax import Node
@@ -15,6 +15,15 @@ class Group(NamedTuple):
     name: str
     nodes: tuple[Node, ...]
     declared: tuple[Node, ...] = ()  # those of the nodes that were written inside factor()
+    slopes: tuple[tuple[str, Node], ...] = ()  # the spelling and the node of each x in an absorbed g[x]
+
+    @property
+    def spelling(self) -> str:
+        return self.name + (f"[{', '.join(dict(self.slopes))}]" if self.slopes else "")
+
+    def with_slopes(self, more: Iterable[tuple[str, Node]]) -> "Group":
+        distinct = {node.key: (name, node) for name, node in (*self.slopes, *more)}
+        return self._replace(slopes=tuple(distinct.values()))
 
     @property
     def key(self) -> frozenset[str]:
@@ -24,7 +33,8 @@ class Group(NamedTuple):
     @classmethod
     def joined(cls, name: str, parts: Sequence["Group"]) -> "Group":
         nodes = tuple(node for part in parts for node in part.nodes)
-        return cls(name, nodes, tuple(node for part in parts for node in part.declared))
+        declared = tuple(node for part in parts for node in part.declared)
+        return cls(name, nodes, declared).with_slopes(slope for part in parts for slope in part.slopes)
 
     @classmethod
     def of_strata(cls, calls: Sequence[Node], text: str) -> "Group":
@@ -40,17 +50,20 @@ def is_bar(node: Node) -> bool:
     return node.kind == "chain" and node.value[0] in BARS
 
 
-def split_at_bar(right: Node, text: str) -> tuple[Node, Node | None]:
-    """The terms of a right side, and what follows a bar that is outside all brackets."""
+def split_at_bar(right: Node, text: str) -> tuple[Node, Node | None, Node | None]:
+    """The terms of a right side and, after bars outside all brackets, any factors and any ``w ~ z``."""
     if not is_bar(right) or right.end < tokenize(text)[-2].end:
-        return right, None
-    if right.value != ("|",):
+        return right, None, None
+    terms, *factors = right.args
+    stage = factors.pop() if factors[-1].value == ("~",) else None
+    if len(factors) > 1 or "||" in right.value:
         message = (
-            "One | comes before the absorbed factors, as in 'y ~ x | firm + year'. "
-            "A random term needs brackets, as in (x || g). For a logical 'or', write I(a | b)."
+            "One | comes before the absorbed factors, as in 'y ~ x | firm + year', and one before any "
+            "instruments, as in 'y ~ x | firm | w ~ z'. A random term needs brackets, as in (x || g). For a "
+            "logical 'or', write I(a | b)."
         )
         raise right.fault(message, text)
-    return right.args[0], right.args[1]
+    return terms, factors[0] if factors else None, stage
 
 
 def absorbed_groups(node: Node, text: str, dot: Sequence[Group] | None = None) -> list[Group]:
@@ -66,7 +79,7 @@ def absorbed_groups(node: Node, text: str, dot: Sequence[Group] | None = None) -
     for sign, arg in zip(("+", *node.value), node.args, strict=True):
         for group in absorbed_groups(arg, text, dot):
             if sign == "+":
-                found.setdefault(group.key, group)
+                found[group.key] = found.get(group.key, group).with_slopes(group.slopes)
             else:
                 found.pop(group.key, None)
     return list(found.values())
@@ -92,6 +105,16 @@ def random_groups(bar: Node, text: str) -> list[Group]:
 def combination(node: Node, text: str, operators: tuple[str, ...], advice: str) -> Group:
     if (node.calls("factor") or node.calls("as.factor")) and node.keywords == (None,):
         return Group(node.spelling(text), node.args, node.args)  # a group is a factor already
+    if node.calls("["):
+        group, *slopes = node.args
+        if (
+            not slopes
+            or any(node.keywords)
+            or any(each.calls("c") or each.kind == "chain" for each in slopes)
+        ):
+            message = "For an intercept and slopes in each level, write g[x] or g[x, z], with any sum in I()."
+            raise node.fault(f"{message} For slopes without intercepts, add the term x:factor(g).", text)
+        return combination(group, text, operators, advice).with_slopes((x.spelling(text), x) for x in slopes)
     if node.kind in ("name", "call"):
         return Group(node.spelling(text), (node,))
     if node.kind != "chain" or not set(node.value) <= set(operators):

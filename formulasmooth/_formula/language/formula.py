@@ -1,6 +1,6 @@
 """A parsed formula: all that the text and the names of the columns decide."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -47,6 +47,14 @@ class SeriesCall(NamedTuple):
     groups: tuple[Expression, ...]  # whose combinations are the series
 
 
+class Instruments(NamedTuple):
+    """What follows the last bar of ``y ~ x | w ~ z``. The endogenous terms are among the formula's own."""
+
+    sides: tuple[str, ...]  # the text of each side of its ~
+    endogenous: frozenset[frozenset[str]]  # each term is the names of its variables
+    excluded: tuple[str, ...]  # the text of each term that is an instrument
+
+
 @dataclass(frozen=True)
 class Formula:
     """The response, terms, offsets and smooths of a formula."""
@@ -65,7 +73,7 @@ class Formula:
     other_names: tuple[str, ...]  # to look up in env, functions included
     bars: tuple[Node, ...] = ()  # the random terms as written
     random: tuple[RandomCall, ...] = ()
-    slopes: tuple[Expression, ...] = ()  # the variables before their bars
+    slopes: tuple[Expression, ...] = ()  # the variables before their bars, and those of absorbed slopes
     absorbed: tuple[Group, ...] = ()  # they take the place of the intercept
     grouping_variables: tuple[Expression, ...] = ()
     absorbs: bool = False  # whether the model is one that can absorb factors
@@ -77,6 +85,7 @@ class Formula:
     grouped_terms: tuple[str, ...] = ()  # the random terms and strata, which stay when other terms change
     series: SeriesCall | None = None
     fit_only: tuple[Expression, ...] = ()  # what a fit reads and a prediction does not, besides the response
+    instruments: Instruments | None = None
 
     @cached
     def written(self) -> str:
@@ -89,11 +98,16 @@ class Formula:
         """Whether the model has an intercept, or absorbed factors or a baseline in its place."""
         return self.intercept or bool(self.absorbed) or self.baseline
 
+    def is_endogenous(self, term: Iterable[str]) -> bool:
+        """Whether the term of these variables is instrumented."""
+        return self.instruments is not None and frozenset(term) in self.instruments.endogenous
+
     @property
     def spelt_terms(self) -> list[str]:
-        """The text of the ordinary terms and of the smooths."""
+        """The text of the ordinary terms that are not endogenous, and of the smooths."""
         nodes = {part.name: part.node for part in self.variables}
-        terms = [":".join(as_term(nodes[name], self.written) for name in term) for term in self.terms]
+        exogenous = (term for term in self.terms if not self.is_endogenous(term))
+        terms = [":".join(as_term(nodes[name], self.written) for name in term) for term in exogenous]
         return terms + [call.whole.name for call in self.smooths]
 
     @cached
@@ -137,25 +151,30 @@ def require_text(formula: Any) -> str:
 def parse(text: str, names: tuple[str, ...], smooths: bool = False, baseline: bool = False) -> Formula:
     """Parse a formula for data whose columns have these names."""
     left, right = read_formula(text)
-    right, after_bar = split_at_bar(right, text)
+    right, after_bar, stage = split_at_bar(right, text)
     absorbed = absorbed_groups(after_bar, text) if after_bar else []
-    taken = [name for side in (left, after_bar) if side for name in side.names()]
+    taken = [name for side in (left, after_bar, stage) if side for name in side.names()]
     rest = [name for name in names if name not in taken]
-    expansion = Expansion(text, left, right, lambda dot: [name_node(own, dot.start, dot.end) for own in rest])
     known: dict[str, Expression] = {}
+
+    def expanded(side: Node) -> Expansion:
+        return Expansion(text, left, side, lambda dot: [name_node(own, dot.start, dot.end) for own in rest])
 
     def expression(node: Node) -> Expression:
         if node.key not in known:
             known[node.key] = Expression(node.spelling(text), node, node.names())
         return known[node.key]
 
+    expansion = expanded(replace(stage, value=("+",), args=(right, stage.args[0])) if stage else right)
     strata = [node for node in expansion.variables if baseline and node.calls("strata")]
     named = [expression(node) for node in expansion.variables if not (is_bar(node) or node in strata)]
     calls = [term[0] for term in expansion.terms if term[0] in strata]
     stratum = Group.of_strata(calls, text) if calls else None
     bars = [term[0] for term in expansion.terms if is_bar(term[0])]
     random = [call for bar in bars for call in _random_calls(bar, text, expression)]
-    slopes = tuple(dict.fromkeys(part for call in random for part in call.columns.variables))
+    varying = [expression(node) for group in absorbed for _, node in group.slopes]
+    slopes = tuple(dict.fromkeys([*(part for call in random for part in call.columns.variables), *varying]))
+    instruments, fit_only = _instruments(stage, expanded(right), left, expression) if stage else (None, ())
     groups = (*(call.group for call in random), *absorbed, *filter(None, [stratum]))
     grouping = tuple(dict.fromkeys(expression(node) for group in groups for node in group.nodes))
     terms, offsets, smooth_calls = [], [], []
@@ -180,7 +199,7 @@ def parse(text: str, names: tuple[str, ...], smooths: bool = False, baseline: bo
             raise part.node.fault("An offset cannot be subtracted. Put the sign inside: + offset(-x).", text)
 
     removed = [part for part in removed if part not in slopes + grouping]
-    named += slopes + grouping
+    named += slopes + grouping + fit_only
     present = set(names)
     reads = dict.fromkeys(name for part in named for name in part.reads)
     functions = (node.value for part in named for node in part.node.walk() if node.kind == "call")
@@ -206,7 +225,35 @@ def parse(text: str, names: tuple[str, ...], smooths: bool = False, baseline: bo
         strata=stratum,
         groups=tuple({group.name: group for group in groups}.values()),
         grouped_terms=tuple(as_term(node, text) for node in (*bars, *calls)),
+        fit_only=fit_only,
+        instruments=instruments,
     )
+
+
+def _instruments(
+    stage: Node, exogenous: Expansion, left: Node | None, expression: Callable[[Node], Expression]
+) -> tuple[Instruments, tuple[Expression, ...]]:
+    """What ``w ~ z`` says, and the variables of its instruments."""
+    text = exogenous.formula
+    own, excluded = (Expansion(text, None, side, lambda _: []) for side in stage.args)
+    misplaced = any(node.kind == "dot" or node.calls("offset") or node.calls("[") for node in stage.walk())
+    if misplaced or not (own.terms and own.intercept and excluded.intercept):
+        message = "After the bar, name the endogenous terms and then their instruments, as in w ~ z1 + z2."
+        raise stage.fault(f"{message} Any dot, offset or - 1 goes before the bar.", text)
+    for base, power in excluded.powers:
+        raise power.fault(f"This is only {base.spelling(text)}. Write I({power.spelling(text)}).", text)
+    endogenous = frozenset(frozenset(expression(node).name for node in term) for term in own.terms)
+    known = endogenous | {frozenset([expression(left).name])} if left else endogenous
+    for term in (*(term for term in exogenous.terms if term != (left,)), *excluded.terms):
+        if any(names <= {expression(node).name for node in term} for names in known):
+            message = (
+                f"{':'.join(expression(node).name for node in term)} is endogenous, so it can be neither an "
+                "instrument nor a term before the bar. For an interaction, write 'y ~ x | w + w:x ~ z + z:x'."
+            )
+            raise stage.fault(message, text)
+    spelt = tuple(":".join(as_term(node, text) for node in term) for term in excluded.terms)
+    sides = tuple(side.spelling(text) for side in stage.args)
+    return Instruments(sides, endogenous, spelt), tuple(map(expression, excluded.variables))
 
 
 def _is_smooth(node: Node) -> bool:
@@ -292,7 +339,7 @@ def with_formulas(
                 f"The {name} part describes the distribution of the response, so it cannot depend on "
                 f"{read[0]}, as {text!r} does. Leave that term out."
             )
-        if own.groups:
+        if own.groups or own.instruments:
             raise Error(
                 f"Random terms and absorbed factors go only in the mean's formula, not in {text!r}. For a "
                 f"coefficient for each level there, write factor({own.groups[0].name})."

@@ -98,6 +98,7 @@ class _Parser:
     def __init__(self, formula: str) -> None:
         self.formula, self.tokens = formula, tokenize(formula)
         self.at = self.nesting = self.recursion = 0
+        self.after_bar = False  # whether the right side has had a bar outside all brackets
 
     @property
     def next(self) -> Token:
@@ -124,7 +125,12 @@ class _Parser:
             raise self.unexpected()
         if self.next.kind == "end":
             raise self.fault("Nothing follows the ~. Name a predictor, or write 1 for none.", self.next)
+        self.after_bar = False
         right = self.expression()
+        if self.after_bar and self.accept("~"):
+            *before, endogenous = right.args
+            stage = self.node("chain", ("~",), [endogenous, self.expression(_OR)], endogenous.start)
+            right = self.node("chain", right.value, [*before, stage], right.start)
         if self.next.kind != "end":
             raise self.unexpected()
         return left, right
@@ -137,7 +143,7 @@ class _Parser:
             message = "An operator such as + is missing here, or a column's name needs `back-ticks`."
             return fault(message, self.formula, self.tokens[self.at - 1].start, token.end)
         advice = {
-            "~": "A formula has only one ~.",
+            "~": "A formula has only one ~, unless a bar and instruments follow, as in 'y ~ x | w ~ z'.",
             "=": "= only names an argument. To compare, write ==.",
             "[": "A formula cannot index. Select the rows or make the column in the data.",
             ",": "A comma belongs between a function's arguments. Join terms with +.",
@@ -172,6 +178,7 @@ class _Parser:
                 if operators and level == _COMPARISON:
                     raise self.fault("Comparisons cannot be chained. Write a < x & x < b.", self.next)
                 operators.append(self.operator()[0])
+                self.after_bar |= level == _OR and self.recursion == 1
                 self.take()
                 args.append(self.expression(_SIGN if level == _POWER else level))
             left = self.node("chain", tuple(operators), args, start)
@@ -187,6 +194,9 @@ class _Parser:
             sign = _SYNONYMS.get(token.text, token.text)
             return self.node("unary", sign, [self.expression(_NOT if sign == "!" else _SIGN)], token.start)
         node = self.atom()
+        if self.next.text == "[" and self.after_bar and not self.nesting:
+            keywords, slopes = self.arguments()
+            return self.node("call", "[", [node, *slopes], token.start, [None, *keywords])
         while self.next.kind == "name" and self.next.text[0] == "." and self.next.text[1:] in _METHODS:
             method = _METHODS[self.take().text[1:]]
             if not (self.accept("(") and self.accept(")")):

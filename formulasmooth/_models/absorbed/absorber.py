@@ -5,20 +5,21 @@ from functools import partial
 
 import numpy as np
 
-from formulasmooth._base import Mask, Matrix, Positions, Vector, cached, run
+from formulasmooth._base import Mask, Matrix, Vector, cached, run
 from formulasmooth._formula import DesignRows, Grouping
 from formulasmooth._models.absorbed.iterative import ConjugateGradients
-from formulasmooth._numerics import BlockColumns, CrossProducts, Elimination, GroupColumns, spans_of
+from formulasmooth._numerics import BlockColumns, CrossProducts, Elimination, GroupColumns
 from formulasmooth._numerics.elimination import cross_products
+from formulasmooth._numerics.group_columns import split
 
 # With more levels than this outside the largest factor, conjugate gradients beat a dense Cholesky factor.
 DENSE_LEVELS = 2000
 THREADED_ROWS = 50_000  # with fewer rows, starting threads takes longer than they save
 
 
-def dummies(codes: Sequence[Positions], sizes: Sequence[int]) -> BlockColumns:
-    """The dummies of factors with these numbers of levels."""
-    return BlockColumns(tuple(map(GroupColumns, codes, sizes)), np.empty((len(codes[0]), 0)))
+def dummies(groups: Sequence[GroupColumns]) -> BlockColumns:
+    """The columns of these factors, with no others."""
+    return BlockColumns(tuple(groups), np.empty((len(groups[0].codes), 0)))
 
 
 def largest_first(absorbed: Sequence[Grouping]) -> list[Grouping]:
@@ -27,27 +28,25 @@ def largest_first(absorbed: Sequence[Grouping]) -> list[Grouping]:
 
 
 def dummies_of(rows: DesignRows) -> BlockColumns:
-    """The dummies of the absorbed factors."""
-    groupings = largest_first(rows.design.absorbed)
-    return dummies([rows.codes(grouping) for grouping in groupings], list(map(len, groupings)))
+    """The dummies of the absorbed factors, with any slopes."""
+    return dummies(list(map(rows.absorbed_columns, largest_first(rows.design.absorbed))))
 
 
-def spread(effects: Matrix, sizes: Sequence[int], codes: Sequence[Positions]) -> Matrix:
-    """The sum of the factors' effects at rows with these levels."""
-    parts = zip(np.split(effects, np.cumsum(sizes)[:-1]), codes, strict=True)
-    first, *others = (own.take(at, axis=0) for own, at in parts)
+def spread(effects: Matrix, columns: BlockColumns) -> Matrix:
+    """``C effects``, for a vector or a matrix."""
+    parts = zip(columns.groups, split(effects, columns.shapes)[0], strict=True)
+    first, *others = (group.times(own) for group, own in parts)
     for other in others:
         first += other
     return first
 
 
 class Absorber:
-    """The projection onto the dummies C. Effects have a row for each level of each factor in turn."""
+    """The projection onto the dummies C. Effects have a row for each column of each factor in turn."""
 
     def __init__(self, columns: BlockColumns, weights: Vector | None) -> None:
         self.columns, self.weights = columns, weights
-        self.codes = [group.codes for group in columns.groups]
-        self.sizes = [group.levels for group in columns.groups]
+        self.sizes = [group.size for group in columns.groups]
         self.iterative = sum(self.sizes[1:]) > DENSE_LEVELS
 
     def products(self) -> CrossProducts:
@@ -73,12 +72,12 @@ class Absorber:
 
     @cached
     def used(self) -> list[Mask]:
-        """For each factor, whether each level has a row."""
-        return [np.bincount(group.codes, minlength=group.levels) > 0 for group in self.columns.groups]
+        """For each factor, whether each of each level's k columns has a row that is not zero."""
+        return [group.sums(None) > 0 for group in self.columns.groups]
 
-    def spread(self, effects: Matrix, codes: Sequence[Positions] | None = None) -> Matrix:
-        """``C effects``, at the absorber's own rows or at rows with these levels."""
-        return spread(effects, self.sizes, self.codes if codes is None else codes)
+    def spread(self, effects: Matrix) -> Matrix:
+        """``C effects``, at the absorber's own rows."""
+        return spread(effects, self.columns)
 
     def remove(self, block: Matrix) -> Matrix:
         """Replace each column of an (n, k) Fortran array by its residuals, and return its effects."""
@@ -88,8 +87,10 @@ class Absorber:
             sums[j] = self.columns.sums(block[:, j] if self.weights is None else block[:, j] * self.weights)
 
         def subtract(j: int) -> None:
-            for own, codes in zip(spans_of(self.columns.shapes), self.codes, strict=True):
-                block[:, j] -= effects[own, j].take(codes)
+            for group, own in zip(
+                self.columns.groups, split(effects[:, j], self.columns.shapes)[0], strict=True
+            ):
+                block[:, j] -= group.times(own)
 
         if not len(sums):
             return sums.T

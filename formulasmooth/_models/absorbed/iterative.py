@@ -4,13 +4,14 @@ The largest factor is eliminated exactly. The Schur complement of the others is 
 only applied to vectors, with its diagonal as the preconditioner.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from formulasmooth._base import Error, Matrix, Positions, Vector, each, progress
 from formulasmooth._numerics import BlockColumns, is_nested
-from formulasmooth._numerics.elimination import REDUNDANT
+from formulasmooth._numerics.elimination import REDUNDANT, block_diagonal, inverse_roots
 
 # The residual at which to stop, as a share of the response. Rounding error leaves about a hundredth of it.
 TOLERANCE = 1e-13
@@ -24,23 +25,21 @@ class ConjugateGradients:
     """Solves ``C' W C u = right``, for a right side that has a solution."""
 
     def __init__(self, columns: BlockColumns, weights: Vector | None) -> None:
-        from scipy.sparse import csr_array, diags_array, hstack
+        from scipy.sparse import csr_array
 
-        self.columns, n = columns, len(columns)
-        values = np.ones(n) if weights is None else np.sqrt(weights)
-        first, *others = (
-            csr_array((values, group.codes, np.arange(n + 1)), shape=(n, group.levels))
-            for group in columns.groups
-        )
-        rest, totals = hstack(others, format="csr"), columns.groups[0].sums(weights)[:, 0]
-        self.own = np.divide(1, np.sqrt(totals), out=np.zeros(len(totals)), where=totals > 0)
-        self.link: Any = csr_array(diags_array(self.own) @ (first.T @ rest))
+        self.columns, groups = columns, columns.groups
+        first, rest = (replace(columns, groups=own).sparse() for own in (groups[:1], groups[1:]))
+        if weights is not None:
+            first, rest = (own * np.sqrt(weights)[:, None] for own in (first, rest))
+        self.own = block_diagonal(inverse_roots(groups[0].squares(weights)))
+        self.link: Any = csr_array(self.own @ (first.T @ rest))
         self.rest: Any = csr_array(rest.T @ rest)
         diagonal = self.rest.diagonal() - self.link.power(2).sum(axis=0)
-        # A factor that only groups the levels of an earlier one adds nothing, and is left out.
-        codes = [group.codes for group in columns.groups]
+        # A factor that only groups the levels of an earlier one adds no intercepts, which are left out.
+        codes = [group.codes for group in groups]
         adds = [not any(is_nested(inner, codes[j]) for inner in codes[:j]) for j in range(1, len(codes))]
-        free = np.repeat(adds, [other.shape[1] for other in others])
+        free = np.repeat(adds, [group.size for group in groups[1:]])
+        free |= np.concatenate([np.arange(group.size) % group.width > 0 for group in groups[1:]])
         free &= diagonal > REDUNDANT * self.rest.diagonal()
         self.scale = np.divide(1, np.sqrt(np.abs(diagonal)), out=np.zeros(len(free)), where=free)
 
@@ -63,9 +62,9 @@ class ConjugateGradients:
         return scale * u
 
     def _solve_one(self, right: Vector, norm: float) -> Vector:
-        top, bottom = self.own * right[: len(self.own)], right[len(self.own) :]
+        top, bottom = self.own @ right[: self.own.shape[0]], right[self.own.shape[0] :]
         rest = self._solve_rest(bottom - self.link.T @ top, norm)
-        return np.concatenate([self.own * (top - self.link @ rest), rest])
+        return np.concatenate([self.own.T @ (top - self.link @ rest), rest])
 
     def solve(self, right: Matrix, norms: Vector) -> Matrix:
         """One solution for each column ``C' W y``. The weighted norms of the y set the rounding error."""
@@ -79,6 +78,9 @@ class ConjugateGradients:
         from scipy.sparse.csgraph import connected_components
 
         first, second = self.columns.groups[:2]
+        if first.width > 1 or second.width > 1:
+            free = np.flatnonzero(self.scale)
+            return int(np.count_nonzero(self.own.diagonal())) + len(free) - self._redundant(free)
         levels = first.levels + second.levels
         edges = (np.ones(len(first.codes), bool), (first.codes, first.levels + second.codes))
         parts = connected_components(csr_array(edges, shape=(levels, levels)), directed=False)[0]
@@ -86,7 +88,7 @@ class ConjugateGradients:
         return levels - parts + len(later) - self._redundant(later)
 
     def _redundant(self, later: Positions) -> int:
-        """How many of these levels, of the third and later factors, add nothing to the others.
+        """How many of these columns, of the factors after the first, add nothing to the others.
 
         A random vector less the solution for its own image lies in the null space. Enough of them span it.
         """

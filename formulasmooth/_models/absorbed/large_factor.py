@@ -16,7 +16,16 @@ from formulasmooth._formula import DesignRows, TermBlock
 from formulasmooth._models.absorbed.absorber import Absorber, dummies
 from formulasmooth._models.absorbed.smoother import AbsorbedSmoother, AbsorbedSolution
 from formulasmooth._models.absorbed.within import CodedRows, within
-from formulasmooth._numerics import BlockColumns, QRFactor, Solution, column_norms, origin, solve, unshift
+from formulasmooth._numerics import (
+    BlockColumns,
+    GroupColumns,
+    QRFactor,
+    Solution,
+    column_norms,
+    origin,
+    solve,
+    unshift,
+)
 from formulasmooth._smoothing import LeastSquares, Smoother, Sweep, Where
 from formulasmooth._state import BasisPredictor, Coefficients, InMemory, Workings
 from formulasmooth._state.projection import aliasing_limits, reduce_rows, sparse_order
@@ -48,7 +57,7 @@ class OtherColumns(CodedRows):
     def dummies(self) -> BlockColumns:
         """Those of all the large factor's levels."""
         codes = self.rows.values[self.factor.parts[0].name].astype(np.intp)
-        return dummies([codes], [self.factor.width + self.rows.design.intercept])
+        return dummies([GroupColumns(codes, self.factor.width + self.rows.design.intercept)])
 
     def __getitem__(self, which: Any) -> Matrix:
         codes = self.rows.values[self.factor.parts[0].name][which]

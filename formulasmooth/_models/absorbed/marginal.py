@@ -7,7 +7,7 @@ import numpy as np
 
 from formulasmooth._base import Mask, Matrix, Vector, cached
 from formulasmooth._formula import DesignRows, Grouping
-from formulasmooth._models.absorbed.absorber import largest_first
+from formulasmooth._models.absorbed.absorber import dummies, largest_first
 from formulasmooth._smoothing.relations import RELATION_TOLERANCE
 from formulasmooth._state import CovarianceChoice, Feature, LinearForm, sandwich
 from formulasmooth._state.combined import CombinedPredictor, require_absorbed_levels
@@ -35,9 +35,9 @@ class OnEffects(LinearForm):
         groupings, effects = self._levels()
         self.parameters = np.r_[self.predictor.estimates, effects]
         super().__init__(state, len(self.parameters))
-        edges = self.p + np.cumsum([0, *map(len, groupings)])
+        edges = self.p + np.cumsum([0, *(len(each) * each.width for each in groupings)])
         self.absorbed = list(zip(groupings, map(slice, edges, edges[1:]), strict=True))
-        self.entries = self.p + len(groupings)
+        self.entries = self.p + sum(each.width for each in groupings)
 
     def _levels(self) -> tuple[Sequence[Grouping], Vector]:
         """The factors in the order of the parameters, and their effects."""
@@ -49,23 +49,14 @@ class OnEffects(LinearForm):
 
     def reader(self, rows: DesignRows) -> Reader:
         """Rows with levels are sparse. Those without have only the columns of the coefficients."""
-        from scipy.sparse import csr_array
+        from scipy.sparse import csr_array, hstack
 
         of_coefficients = self._columns(rows)
         if not rows.grouped:
             return of_coefficients
         require_absorbed_levels(rows)
-        levels = np.column_stack([rows.codes(each) + span.start for each, span in self.absorbed])
-
-        def read(block: slice) -> Any:
-            values = np.ones((len(levels[block]), self.entries))
-            columns = np.empty(values.shape, dtype=np.intp)
-            values[:, : self.p] = of_coefficients(block)
-            columns[:, : self.p], columns[:, self.p :] = np.arange(self.p), levels[block]
-            firsts = np.arange(0, values.size + 1, self.entries)
-            return csr_array((values.ravel(), columns.ravel(), firsts), (len(values), self.width))
-
-        return read
+        levels = dummies([rows.absorbed_columns(each) for each, _ in self.absorbed])
+        return lambda block: hstack([csr_array(of_coefficients(block)), levels[block].sparse()], format="csr")
 
     def times(self, rows: Matrix) -> Vector:
         return rows @ self.parameters

@@ -1,14 +1,24 @@
 """The projection onto a model matrix and the dummies of absorbed factors."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from formulasmooth._base import Deferred, Mask, Matrix, Points, Positions, Vector, require_memory
+from formulasmooth._base import Deferred, Mask, Matrix, Points, Vector, cached, require_memory
 from formulasmooth._models.absorbed.absorber import Absorber, dummies, spread
 from formulasmooth._models.absorbed.within import Within
-from formulasmooth._numerics import BlockColumns, CrossProducts, Elimination, Solution, column_norms
+from formulasmooth._numerics import (
+    BlockColumns,
+    CrossProducts,
+    Elimination,
+    GroupColumns,
+    Solution,
+    column_norms,
+)
 from formulasmooth._smoothing import LeastSquares, Smoother, Sweep, Where, linear_values
+from formulasmooth._smoothing.least_squares import Oblique
+from formulasmooth._state import NormalRows
 
 TABLES = 5  # that ``effect_variances`` holds, each of all the levels by those after the first factor's
 
@@ -17,11 +27,11 @@ TABLES = 5  # that ``effect_variances`` holds, each of all the levels by those a
 class AbsorbedSolution:
     """A least squares fit with absorbed factors, without its rows. Variances are at dispersion 1.
 
-    A point is its centred columns followed by its level of each factor. By the theorem of Frisch, Waugh and
-    Lovell, its fit is the factors' own plus the ``estimates`` times what the factors leave of its columns.
+    A point is laid out as in ``CodedRows``. By the theorem of Frisch, Waugh and Lovell, its fit is the
+    factors' own plus the ``estimates`` times what the factors leave of its columns.
     """
 
-    used: list[Mask]  # for each factor, whether each level has a row
+    used: list[Mask]  # as ``Absorber`` gives it
     centre: Vector
     x_effects: Matrix  # of the factors on each centred column
     y_effects: Vector  # and on the response
@@ -31,23 +41,29 @@ class AbsorbedSolution:
     elimination: Deferred[Elimination]  # their factor
 
     @property
-    def sizes(self) -> list[int]:
-        return list(map(len, self.used))
-
-    @property
     def effects(self) -> Vector:
         """The effect of every level, given the centred columns."""
         return self.y_effects - self.x_effects @ self.estimates
 
-    def split(self, at: Points) -> tuple[Matrix, list[Positions]]:
-        """The points' residuals on the factors, and their levels."""
-        block, p = at[:], len(self.centre)
-        codes = list(block[:, p:].T.astype(np.intp))
-        return block[:, :p] - spread(self.x_effects, self.sizes, codes), codes
+    def columns(self, block: Matrix) -> BlockColumns:
+        """The dummies of some points."""
+        groups, start = [], len(self.centre) + len(self.used)
+        for codes, (levels, k) in zip(block[:, len(self.centre) :].T, map(np.shape, self.used), strict=False):
+            values = np.insert(block[:, start : start + k - 1], 0, 1.0, axis=1) if k > 1 else None
+            groups.append(GroupColumns(codes.astype(np.intp), levels, values))
+            start += k - 1
+        return dummies(groups)
 
-    def without_effect(self, codes: list[Positions]) -> Mask:
+    def split(self, at: Points) -> tuple[Matrix, BlockColumns]:
+        """The points' residuals on the factors, and their dummies."""
+        columns = self.columns(block := at[:])
+        return block[:, : len(self.centre)] - spread(self.x_effects, columns), columns
+
+    def without_effect(self, columns: BlockColumns) -> Mask:
         """Whether each point has a level all of whose rows were dropped."""
-        return ~np.all([used[at] for used, at in zip(self.used, codes, strict=True)], axis=0)
+        return ~np.all(
+            [used[own.codes, 0] for used, own in zip(self.used, columns.groups, strict=True)], axis=0
+        )
 
     def variances(self, x: Matrix, columns: BlockColumns) -> Vector:
         """The variance of the fit at points with these residuals and these dummies."""
@@ -56,28 +72,36 @@ class AbsorbedSolution:
 
     def at(self, points: Points, variance: bool) -> tuple[Vector, Vector]:
         """The fit, which is NaN for a level with no rows, and if asked its variance."""
-        x, codes = self.split(points)
-        values = spread(self.y_effects, self.sizes, codes) + x @ self.estimates
-        lost = self.without_effect(codes)
+        x, columns = self.split(points)
+        values = spread(self.y_effects, columns) + x @ self.estimates
+        lost = self.without_effect(columns)
         values[lost] = np.nan
         if not variance:
             return values, np.empty(0)
-        return values, np.where(lost, np.nan, self.variances(x, dummies(codes, self.sizes)))
+        return values, np.where(lost, np.nan, self.variances(x, columns))
 
 
 class AbsorbedSmoother(Smoother):
     """The sum of two orthogonal projections: onto the dummies, and onto what they leave of the columns.
 
-    ``slopes`` is the second projection, and ``solved`` the fit of the model's own response.
+    ``slopes`` is the second projection, and ``solved`` the fit of the model's own response. With
+    instruments, ``oblique`` turns that projection into theirs.
     """
 
     def __init__(
-        self, points: Points, weights: Vector, y: Vector, reduced: Within, solution: Solution
+        self,
+        points: Points,
+        weights: Vector,
+        y: Vector,
+        reduced: Within,
+        solution: Solution,
+        oblique: Callable[[LeastSquares], Oblique] | None = None,
     ) -> None:
         super().__init__(points, weights)
         self.response, self.reduced = y, reduced
         self.absorber = absorber = reduced.absorber
-        self.slopes = slopes = LeastSquares(reduced.x, weights, reduced.y[:, 0], reduced.factor, solution)
+        plain = LeastSquares(reduced.x, weights, reduced.y[:, 0], reduced.factor, solution)
+        self.slopes = slopes = oblique(plain) if oblique else plain
         of_factors = absorber.used, reduced.centre, reduced.x_effects, reduced.y_effects[:, 0]
         products = Deferred(lambda: None if absorber.iterative else absorber.products())
         elimination = Deferred(lambda: absorber.elimination)
@@ -95,11 +119,11 @@ class AbsorbedSmoother(Smoother):
         return self.sweep(None, None, row_variance, hat)._replace(values=values)
 
     def matrix(self, at: Matrix) -> Matrix:
-        (x, codes), absorber = self.solved.split(at), self.absorber
-        indicators = dummies(codes, absorber.sizes).sparse().T.toarray()
+        (x, columns), absorber = self.solved.split(at), self.absorber
+        indicators = columns.sparse().T.toarray()
         # Conjugate gradients would fail at a point whose effects the data do not determine.
         out = absorber.spread(absorber.elimination.solve(indicators)).T * self.weights + self.slopes.matrix(x)
-        out[self.solved.without_effect(codes)] = np.nan
+        out[self.solved.without_effect(columns)] = np.nan
         return out
 
     def sweep(
@@ -120,30 +144,39 @@ class AbsorbedSmoother(Smoother):
         if at is None and needs_variance:
             variance = solved.variances(self.reduced.x, absorber.columns)
         hats = variance * self.weights if hat else nothing
+        if hat and isinstance(self.slopes, Oblique):  # its hat values are not its variances
+            hats += self.slopes.diagonal() - self.weights * self.slopes.posterior_variance()
         return Sweep(nothing if y is None else values, nothing if row_variance is None else variance, hats)
 
     def _unequal_variance(self, at: Where, row_variance: Vector) -> Vector:
         """The variances of the two projections, and twice their covariance."""
         absorber, slopes, meat = self.absorber, self.slopes, self.weights**2 * row_variance
-        x, codes = (self.reduced.x, absorber.codes) if at is None else self.solved.split(at)
-        variance = effect_variances(absorber, self.weights, meat, codes)
+        x, columns = (self.reduced.x, absorber.columns) if at is None else self.solved.split(at)
+        variance = effect_variances(absorber, self.weights, meat, columns)
         if slopes.solution.rank:
-            sums = np.column_stack([absorber.columns.sums(meat * column) for column in self.reduced.x.T])
-            shared = absorber.elimination.solve(sums @ slopes.root)
-            variance += 2 * np.einsum("ij,ij->i", absorber.spread(shared, codes), slopes.rotated(x))
+            scores = slopes.scaled_rows(slopes.root, meat).whole()
+            shared = absorber.elimination.solve(np.column_stack(list(map(absorber.columns.sums, scores.T))))
+            variance += 2 * np.einsum("ij,ij->i", spread(shared, columns), slopes.rotated(x))
             variance += slopes.sweep(None, x, row_variance).variance
-        return np.where(self.solved.without_effect(codes), np.nan, np.maximum(variance, 0))
+        return np.where(self.solved.without_effect(columns), np.nan, np.maximum(variance, 0))
 
     def null_direction(self) -> tuple[Vector, Vector] | None:
         """Random effects and coefficients that together change the fit at no row.
 
         There are none if the only relations are those of the constant that the factors share.
         """
-        most = sum(int(used.sum()) - 1 for used in self.absorber.used) + 1 + self.reduced.x.shape[1]
+        most = (
+            sum(used[:, 0].sum() * used.shape[1] - 1 for used in self.absorber.used)
+            + 1
+            + self.reduced.x.shape[1]
+        )
         if self.absorber.rank + self.slopes.solution.rank == most:
             return None
         rng, reduced = np.random.default_rng(0), self.reduced
         effects, coefficients = rng.normal(size=sum(self.absorber.sizes)), np.zeros(reduced.x.shape[1])
+        groups = self.absorber.columns.groups
+        ranges = np.concatenate([np.tile(group.held().max(axis=0), group.levels) for group in groups])
+        effects /= np.where(ranges > 0, ranges, 1)  # so that a slope moves the fit as much as an intercept
         x = self.points[:][:, : len(coefficients)]
         aliased = np.setdiff1d(range(len(coefficients)), self.slopes.solution.kept)
         sizes = column_norms(x[:, aliased]) / np.sqrt(len(x))
@@ -152,31 +185,38 @@ class AbsorbedSmoother(Smoother):
         return effects - found.effects, coefficients - found.estimates
 
 
-def effect_variances(absorber: Absorber, weights: Vector, meat: Vector, codes: list[Positions]) -> Vector:
+class AbsorbedRows(NormalRows):
+    """Rows whose residuals do not wait for the hat values, which cost far more."""
+
+    @cached
+    def smooth(self) -> Vector:
+        return self.smoother.fit(self.y).values
+
+
+def effect_variances(absorber: Absorber, weights: Vector, meat: Vector, at: BlockColumns) -> Vector:
     """``d' A C' diag(meat) C A d`` for the dummies d of each point, where A inverts ``C' W C``.
 
-    By block elimination, ``A d = e / total + G t``. Here e marks the point's level of the first factor, of
-    that total weight, and G holds A's columns for the other factors. The vector t is the point's dummies of
-    those factors, less their mean in its level. So one pass over the rows serves all the points.
+    By block elimination, ``A d = B e + G t``. Here e is the point's part of d for the first factor, B inverts
+    that factor's block, and G holds A's columns for the other factors. The vector t is the point's dummies of
+    those factors, less their fit on the first. So one pass over the rows serves all the points.
     """
-    first, (levels, *sizes) = absorber.codes[0], absorber.sizes
-    totals = np.bincount(first, weights, levels)
-    totals[totals == 0] = 1  # a level with no rows has no effect, which the caller marks
-    own = codes[0]
-    variance = (np.bincount(first, meat, levels) / totals / totals)[own]
-    if not sizes:
-        return variance
-    width, starts = sum(sizes), np.cumsum([0, *sizes[:-1]])
-    require_memory(TABLES * (levels + width) * width, "These variances", "Predict at fewer points.")
-    dummies = absorber.columns.sparse()
-    means = (dummies.T[:levels] @ (dummies[:, levels:] * weights[:, None])).toarray() / totals[:, None]
-    g = absorber.elimination.solve(np.eye(levels + width, width, -levels))
-    met = (dummies.T @ (dummies * meat[:, None])) @ g
-    inner, cross = g.T @ met, met[:levels] / totals[:, None]
-    # The rest is 2 cross t + t' inner t, which is expanded in the point's dummies and its level's means.
-    linear = cross - means @ inner
-    variance -= np.einsum("ij,ij->i", cross + linear, means)[own]
-    places = [at + start for at, start in zip(codes[1:], starts, strict=True)]
-    for place in places:
-        variance += 2 * linear[own, place] + sum(inner[place, other] for other in places)
-    return variance
+    first, (size, *sizes), roots = absorber.columns.groups[0], absorber.sizes, absorber.elimination.own
+    inverse, point = roots.mT @ roots, at.groups[0]
+    own, variance = inverse @ first.squares(meat) @ inverse, np.zeros(len(at))
+    if width := sum(sizes):
+        require_memory(TABLES * (size + width) * width, "These variances", "Predict at fewer points.")
+        dummies, by_level = absorber.columns.sparse(), (first.levels, first.width, width)
+        means = inverse @ (dummies.T[:size] @ (dummies[:, size:] * weights[:, None])).toarray().reshape(
+            by_level
+        )
+        g = absorber.elimination.solve(np.eye(size + width, width, -size))
+        met = (dummies.T @ (dummies * meat[:, None])) @ g
+        inner, cross = g.T @ met, inverse @ met[:size].reshape(by_level)
+        # The rest is 2 e' cross t + t' inner t, which is expanded in the point's dummies and that fit.
+        linear = cross - (means.reshape(size, width) @ inner).reshape(by_level)
+        own -= (cross + linear) @ means.mT
+        forms, entries = np.vstack([2 * linear.reshape(size, width), inner]), at.grouped()
+        for group, a, place in entries[first.width :]:
+            total = sum(other.weighted(b, forms[theirs, place - size]) for other, b, theirs in entries)
+            variance += group.weighted(a, total)
+    return variance + np.einsum("ia,iab,ib->i", point.held(), own[point.codes], point.held())

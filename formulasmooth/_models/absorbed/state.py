@@ -23,6 +23,7 @@ from formulasmooth._models.absorbed.marginal import OnEffects
 from formulasmooth._models.absorbed.smoother import AbsorbedSmoother, AbsorbedSolution
 from formulasmooth._models.absorbed.within import CodedRows
 from formulasmooth._numerics import BlockColumns, is_nested
+from formulasmooth._numerics.group_columns import split
 from formulasmooth._smoothing.relations import RELATION_TOLERANCE
 from formulasmooth._state import BasisPredictor, Coefficients, Feature, Method, SmootherEquations, Workings
 from formulasmooth._state.combined import require_absorbed_levels, with_first_levels_zero
@@ -52,8 +53,7 @@ class AbsorbedPredictor(BasisPredictor):
 
     def points(self, rows: DesignRows) -> Points:
         require_absorbed_levels(rows)
-        codes = [rows.codes(grouping) for grouping in largest_first(rows.design.absorbed)]
-        if (lost := self.solved.without_effect(codes)).any():
+        if (lost := self.solved.without_effect(dummies_of(rows))).any():
             warn(f"The fit is NaN in rows {listing(rows.index[lost])}: {NO_ROWS}")
         return CodedRows(rows, self.solved.centre)
 
@@ -66,20 +66,26 @@ class AbsorbedPredictor(BasisPredictor):
         if self.null_direction.value is None:
             return np.zeros(len(at), dtype=bool)
         (effects, coefficients), block, p = self.null_direction.value, at[:], len(self.estimates)
-        moved = spread(effects, self.solved.sizes, list(block[:, p:].T.astype(np.intp)))
+        moved = spread(effects, self.solved.columns(block))
         return np.abs(moved + block[:, :p] @ coefficients) > RELATION_TOLERANCE
 
     def table_rows(self) -> dict[str, str | float]:
         used = dict(zip(largest_first(self.groupings), self.solved.used, strict=True))
-        return {f"Absorbed {each.name}": f"{int(used[each].sum()):,} levels" for each in self.groupings}
+        names = {own: own.name + (f"[{', '.join(own.origins)}]" if own.origins else "") for own in used}
+        return {f"Absorbed {names[own]}": f"{used[own][:, 0].sum():,} levels" for own in self.groupings}
 
     def absorbed_effects(self) -> dict[str, pd.Series]:
-        solved, order, found = self.solved, largest_first(self.groupings), {}
-        effects = np.split(solved.effects, np.cumsum(solved.sizes)[:-1])
+        solved, order, found, slopes = self.solved, largest_first(self.groupings), {}, {}
+        effects = split(solved.effects, [used.shape for used in solved.used])[0]
         for grouping in self.groupings:
-            j, levels = order.index(grouping), pd.Index(grouping.levels, name=grouping.name)
-            found[grouping.name] = pd.Series(effects[j], levels, name="effect")[solved.used[j]]
-        return with_first_levels_zero(found, -float(solved.centre @ self.estimates))
+            own, used = effects[order.index(grouping)], solved.used[order.index(grouping)]
+            levels, at_zero = pd.Index(grouping.levels, name=grouping.name), own[:, 0]
+            for a, (name, origin) in enumerate(grouping.origins.items(), 1):
+                at_zero = at_zero - own[:, a] * origin
+                slope = pd.Series(own[:, a], levels, name="slope").where(used[:, a])
+                slopes[f"{grouping.name}[[{name}]]"] = slope[used[:, 0]]
+            found[grouping.name] = pd.Series(at_zero, levels, name="effect")[used[:, 0]]
+        return with_first_levels_zero(found, -float(solved.centre @ self.estimates)) | slopes
 
 
 class AbsorbedEquations(SmootherEquations):
@@ -105,7 +111,7 @@ class AbsorbedEquations(SmootherEquations):
 
 def absorbing(method: Method, form: type[OnEffects] = OnEffects) -> Method:
     """What the shared code must know of this model, once it has absorbed factors."""
-    return replace(method, no_data=NO_ROWS, form=form, lacks=LACKS)
+    return replace(method, no_data=NO_ROWS, form=form, lacks={**LACKS, **method.lacks})
 
 
 def absorbed_state(workings: Workings, estimates: Vector, **given: Any) -> RegressionState:

@@ -8,7 +8,7 @@ import numpy as np
 
 from formulasmooth._base import Error, Matrix, Points, Positions, Vector, listing, require_memory, warn
 from formulasmooth._formula import Design, DesignRows
-from formulasmooth._models.absorbed.absorber import Absorber, largest_first
+from formulasmooth._models.absorbed.absorber import Absorber, dummies_of
 from formulasmooth._numerics import QRFactor, Solution, column_norms, is_nested, reduce, solve
 
 # The effects come from normal equations, whose error can reach this share of a column's spread.
@@ -64,7 +64,7 @@ def within(absorber: Absorber, points: Points, y: Matrix, limits: Vector) -> Wit
     x = block[:, :p]
     spread = absorber.norms(x)
     effects = absorber.remove(block)
-    effects[: absorber.sizes[0], p:] += centre[p:]
+    effects[: absorber.sizes[0] : absorber.columns.groups[0].width, p:] += centre[p:]
     factor = reduce(x, block[:, p:], weights)
     rounding = np.maximum(EXPLAINED * spread, np.hypot(spread, np.sqrt(total) * centre[:p]) / limits)
     own = np.maximum(column_norms(factor.x) / np.where(rounding > 0, rounding, 1), NEVER_KEPT)
@@ -110,18 +110,19 @@ def refuse_explained_smooths(rows: DesignRows) -> None:
 
 @dataclass(frozen=True, eq=False)
 class CodedRows:
-    """Rows as the smoother takes them: the centred columns, and then each factor's level."""
+    """Rows as the smoother takes them: the centred columns, each factor's level, and any slopes' columns."""
 
     rows: DesignRows
     centre: Vector
 
     @property
     def shape(self) -> tuple[int, int]:
-        return len(self), len(self.centre) + len(self.rows.design.absorbed)
+        return len(self), len(self.centre) + sum(each.width for each in self.rows.design.absorbed)
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __getitem__(self, which: Any) -> Matrix:
-        codes = (self.rows.codes(grouping)[which] for grouping in largest_first(self.rows.design.absorbed))
-        return np.column_stack([self.rows[which] - self.centre, *codes])
+        groups = dummies_of(self.rows).take(which).groups
+        slopes = (group.values[:, 1:] for group in groups if group.values is not None)
+        return np.column_stack([self.rows[which] - self.centre, *(group.codes for group in groups), *slopes])

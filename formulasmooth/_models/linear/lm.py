@@ -6,21 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from formulasmooth._base import Vector, cached
+from formulasmooth._base import Vector
 from formulasmooth._dask.partitions import is_partitioned
 from formulasmooth._formula import ModelFrame
 from formulasmooth._models.absorbed.absorber import Absorber, dummies_of
 from formulasmooth._models.absorbed.large_factor import factor_least_squares, factor_state, other_columns
 from formulasmooth._models.absorbed.perfect import informative_rows, on_rows
-from formulasmooth._models.absorbed.smoother import AbsorbedSmoother
+from formulasmooth._models.absorbed.smoother import AbsorbedRows, AbsorbedSmoother
 from formulasmooth._models.absorbed.state import absorbed_state
 from formulasmooth._models.absorbed.within import CodedRows, refuse_explained, within
+from formulasmooth._models.linear.instruments import TwoStages
 from formulasmooth._models.linear.reduction import reduced, refined_estimates, row_order
 from formulasmooth._models.linear.result import LinearFit
 from formulasmooth._models.solved import workings_of
 from formulasmooth._numerics import QRFactor, solve
 from formulasmooth._smoothing import BasisSmoother, LeastSquares, LinearSubmodels, Submodels, criteria
-from formulasmooth._state import Call, Coefficients, InMemory, NormalErrors, NormalRows, RowSource
+from formulasmooth._state import Call, Coefficients, InMemory, NormalErrors, RowSource
 from formulasmooth._state.projection import LEAST_SQUARES, aliasing_limits, reduce_rows, warn_if_doubtful
 from formulasmooth._state.regression import RegressionState, basis_state
 
@@ -33,6 +34,8 @@ def lm(formula: str, data: Any, *, weights: Any = None, env: Mapping[str, Any] |
     formula : str
         As in R, such as ``"y ~ x + I(x**2) + g"``. Factors after a bar, as in
         ``"y ~ x | firm + year"``, are absorbed: they may have any number of levels and get no coefficients.
+        ``firm[year]`` also absorbs a slope for each level. A last bar, as in ``"y ~ x | w ~ z1 + z2"``, has
+        the endogenous terms and their instruments, for two-stage least squares. R: ``AER::ivreg``.
     data : DataFrame
         A pandas, Polars, Arrow or Dask frame, or a dict of arrays. Rows with a missing value are dropped.
         A Dask frame is fitted a partition at a time, and the per-row results are then lazy.
@@ -55,7 +58,11 @@ def lm(formula: str, data: Any, *, weights: Any = None, env: Mapping[str, Any] |
     """
     if is_partitioned(data):
         return LinearFit(_by_qr(*reduced(lm, formula, data, weights, env)))
-    source = InMemory.of(Call.of(lm, formula, data, weights, env), absorbed=True)
+    source = InMemory.of(Call.of(lm, formula, data, weights, env), absorbed=True, instruments=True)
+    if source.design.absorbed:
+        source = InMemory(source.call, on_rows(source.frame, informative_rows(source.frame)))
+    if source.design.parsed.instruments:
+        return LinearFit(TwoStages(source).state())
     if source.design.absorbed:
         return LinearFit(_with_absorbed(source))
     return LinearFit(_by_elimination(source) or _by_qr(source, reduce_rows(source.frame, source.response)))
@@ -100,7 +107,7 @@ def _by_elimination(source: InMemory) -> RegressionState | None:
 
 def _with_absorbed(source: InMemory) -> RegressionState:
     """The fit of a formula with a bar."""
-    source = InMemory(source.call, frame := on_rows(source.frame, informative_rows(source.frame)))
+    frame = source.frame
     design, rows, y = frame.design, frame.rows, source.response
     absorber = Absorber(dummies_of(rows), frame.weights if frame.weighted else None)
     reduced = within(absorber, rows, y[:, None], aliasing_limits(design))
@@ -112,14 +119,6 @@ def _with_absorbed(source: InMemory) -> RegressionState:
     totals = _totals(source.n, absorber.rank + solution.rank, rss, explained, solution.rank)
     workings = workings_of(source, LEAST_SQUARES, smoother, likelihood=AbsorbedErrors(smoother))
     return absorbed_state(workings, estimates, **totals)
-
-
-class AbsorbedRows(NormalRows):
-    """Rows whose residuals do not wait for the hat values, which cost far more."""
-
-    @cached
-    def smooth(self) -> Vector:
-        return self.smoother.fit(self.y).values
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,7 @@
 """The result of ``lm``."""
 
 import math
+import textwrap
 from functools import partial
 from typing import Any, cast
 
@@ -8,15 +9,18 @@ import numpy as np
 import pandas as pd
 from scipy.special import fdtrc
 
-from formulasmooth._base import Error, require_memory
+from formulasmooth._base import CovarianceName, Error, listing, require_memory
 from formulasmooth._numerics import unshift
-from formulasmooth._report import Block, Text, degrees, general, p_values
+from formulasmooth._report import Block, TableBlock, Text, degrees, general, p_values, printed
 from formulasmooth._results import basis
 from formulasmooth._results.basis import BasisFit
 from formulasmooth._results.regression import GLANCE
 from formulasmooth._results.summary_blocks import residual_summary
 from formulasmooth._smoothing import LeastSquares, criteria, wald
 from formulasmooth._state import Estimates, Feature
+from formulasmooth._state.covariance import CovarianceChoice
+
+WEAK_F = 10  # Staiger and Stock's (1997) rule: below it, the bias passes a tenth of that of least squares
 
 
 class LinearFit(BasisFit):
@@ -45,6 +49,54 @@ class LinearFit(BasisFit):
         if self.sigma == 0 and explained:
             return math.inf
         return criteria.ratio(explained, self._df_model * self.sigma**2)
+
+    def first_stage(self) -> dict[str, "LinearFit"]:
+        """For each endogenous column, its ``lm`` on the instruments, the other terms and any factors."""
+        self._require_instruments()
+        return self._state.workings.own.first_stages()
+
+    def instrument_tests(
+        self,
+        *,
+        cov: CovarianceName | None = None,
+        cluster: Any = None,
+        lags: int | None = None,
+        strata: Any = None,
+    ) -> pd.DataFrame:
+        """Each first stage's F, then Wu and Hausman's test, then Sargan's. R: ``ivreg``'s diagnostics.
+
+        The F tests have the covariance that the arguments choose, as in ``tidy``. Sargan's chi-square always
+        assumes independent errors of equal variance. With several endogenous columns, ``conditional_f`` is
+        Sanderson and Windmeijer's F for each, given the others.
+        """
+        self._require_instruments()
+        return printed(self._instrument_tests(CovarianceChoice(cov, cluster, lags, strata)).copy())
+
+    def _require_instruments(self) -> None:
+        if not self._state.design.parsed.instruments:
+            raise Error(f"{self.formula!r} has no instruments. They follow a bar, as in 'y ~ x | w ~ z'.")
+
+    def _instrument_tests(self, choice: CovarianceChoice) -> pd.DataFrame:
+        state = self._state
+        return state.workings.own.tests(choice) if choice.is_given else state.statistics["instrument_tests"]
+
+    def _checks(self, chosen: Estimates) -> list[Block]:
+        if not self._state.design.parsed.instruments:
+            return []
+        table, notes = self._instrument_tests(chosen.choice), []
+        strength = table.get("conditional_f", table["statistic"]).iloc[:-2]
+        if weak := [str(name).removeprefix("First stage: ") for name in strength.index[strength < WEAK_F]]:
+            kind = "conditional F" if len(strength) > 1 else "F"
+            notes.append(f"The instruments are weak for {listing(weak)}: the {kind} is below {WEAK_F}.")
+            notes.append("The estimates are biased towards least squares, and their limits may not cover.")
+        if chosen.name and table.at["Sargan", "df"]:
+            notes.append("Sargan's test assumes independent errors of equal variance.")
+        formats = general, degrees, degrees, lambda p: p_values([p], 3)[0], general
+        rows = (zip(formats, row, strict=False) for row in table.to_numpy())
+        cells = [["NA" if math.isnan(x) else text(x) for text, x in row] for row in rows]
+        headings = ["statistic", "df1", "df2", "p-value", "conditional F"][: table.shape[1]]
+        title = "Instruments of two-stage least squares:"
+        return [TableBlock(title, headings, cells, list(table.index), textwrap.wrap(" ".join(notes)))]
 
     def to_statsmodels(self) -> Any:
         """The same model as a fitted statsmodels ``OLS`` or ``WLS``, without its aliased columns.
@@ -77,12 +129,18 @@ class LinearFit(BasisFit):
             multiple, adjusted = general(self.r_squared), general(self.adj_r_squared)
             lines.append(f"Multiple R-squared:  {multiple},\tAdjusted R-squared:  {adjusted}")
         if self._df_model:
-            if self._state.design.absorbed:
+            if self._state.design.absorbed and self._state.method.unpenalised:
                 explained = self._state.statistics["explained_squares"]
                 lines.append(f"Within R-squared:  {general(criteria.ratio(explained, explained + self.rss))}")
             lines.append(self._f_line(chosen))
         table = self._coefficient_table(chosen)
-        return [residual_summary(self._state), table, *self._absorbed_blocks(), Text(lines)]
+        return [
+            residual_summary(self._state),
+            table,
+            *self._checks(chosen),
+            *self._absorbed_blocks(),
+            Text(lines),
+        ]
 
     def _f_line(self, chosen: Estimates) -> str:
         f, label, denominator = self.f_statistic, "F-statistic", chosen.df

@@ -79,7 +79,7 @@ class Grid:
         for names in parts:
             self._require_room(self.size(list(names)), len(self.values))
         out = np.empty((count, form.width))
-        width = form.width - sum(len(grouping) for grouping, _ in form.absorbed)
+        width = form.width - sum(len(grouping) * grouping.width for grouping, _ in form.absorbed)
         if self.basis_terms is not None:  # this fills in the intercept
             out[:, :width] = form.reader(self._evaluate([])[0])(slice(None))
         for grouping, columns in form.absorbed:
@@ -171,8 +171,10 @@ class Grid:
                 out *= np.isin(of_level, self.values[name])
                 if name in cells:
                     out *= of_level == cells[name][:, None]
+        sums = self.state.frame.rows.absorbed_columns(grouping).sums(None)
+        means = sums / np.maximum(sums[:, :1], 1)  # a slope is taken at its level's own mean
         with np.errstate(invalid="ignore"):
-            return out / out.sum(axis=1, keepdims=True)
+            return ((out / out.sum(axis=1, keepdims=True))[:, :, None] * means).reshape(len(out), -1)
 
     def sentences(self) -> list[str]:
         """What was averaged over and what was held fixed."""

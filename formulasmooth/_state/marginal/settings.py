@@ -37,6 +37,12 @@ class Settings(DataColumns[DataColumn]):
             self.needed = [name for name in self.needed if name in fixed]
         self.in_terms, self.absorbed = self.predictors, [name for name in self.needed if name not in fixed]
         self.predictors = [*self.in_terms, *self.absorbed]
+        sloped = [name for own in design.absorbed if own.origins for name in (*own.variables, *own.origins)]
+        if varied := sorted(self.columns_of(sloped) & (mentioned | fixed)):
+            raise Error(
+                f"The absorbed slopes read {listing(varied)}, which can only be averaged over. To vary it, "
+                "write the slopes as terms, as in 'y ~ x + factor(firm) * year'."
+            )
         if not isinstance(at, Mapping | None):
             raise Error(f'at must be a dict from columns to values, as in at={{"x": [1, 2]}}, not {at!r}.')
         self.at: dict[str, Any] = {}

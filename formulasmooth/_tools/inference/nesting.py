@@ -135,6 +135,9 @@ def embedding(states: Sequence[RegressionState], small: int, large: int) -> tupl
     targets = np.column_stack([inner.rows[:][:, ~aliased_columns(states[small])], offset_gap(inner, outer)])
     factor = reduce_rows(outer, targets)
     solution = solve(factor, aliasing_limits(outer.design))
+    factors = [{group.spelling for group in own.design.parsed.absorbed} for own in (inner, outer)]
+    if factors[0] != factors[1]:
+        raise Error("A Wald test is of coefficients, so the fits must absorb the same factors.")
     if not _spans(solution, factor):
         raise _not_nested(states, small, large)
     multiples = unshift(solution.coefficients(), factor.shift[solution.kept])

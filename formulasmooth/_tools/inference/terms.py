@@ -49,7 +49,8 @@ def require_least_squares(function: str, fit: Any, reason: str) -> RegressionSta
     [state] = require_fits(function, [fit])
     if not (state.method.unpenalised and state.method.additive_errors):
         raise Error(
-            f"{function} needs least squares with no penalty, as in fs.lm, not {state.call}. {reason}"
+            f"{function} needs least squares with no penalty, as in fs.lm without instruments, not "
+            f"{state.call}. {reason}"
         )
     return cast(RegressionState, state)
 

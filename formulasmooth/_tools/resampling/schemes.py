@@ -282,6 +282,7 @@ def scheme_of(state: Any, method: str, cluster: Any, strata: Any) -> Scheme:
         )
     if method == "rows":
         return Rows(state, None)
+    state.require(Feature.SIMULATION)
     if state.design.response is None:
         raise Error(f'method={method!r} draws new responses, and {state.call} has none. Use method="rows".')
     if not state.predictor.labels and Feature.SIGMA in state.method.lacks:
@@ -331,6 +332,6 @@ def _valid_scheme(state: Any) -> Scheme:
     else:
         levels = max((len(factor.labels) for factor in design.factors), default=0)
         small_levels = levels >= MANY_LEVELS and state.n < LARGE_LEVEL * levels and not state.method.local
-    if not (design.all_smooths or small_levels):
+    if not (design.all_smooths or small_levels) or Feature.SIMULATION in state.method.lacks:
         return Rows(state, None)
     return WildDraws(state) if state.family.is_linear else Simulated(state)

@@ -83,7 +83,7 @@ def _linear_state(fit: Any) -> RegressionState:
             f"bias_variance needs a fit that is linear in the response, and {state.call} is not. "
             "Use fs.cross_validate to estimate its error."
         )
-    state.require(Feature.SINGLE_CURVE, Feature.SMOOTHER_MATRIX)
+    state.require(Feature.SINGLE_CURVE, Feature.SMOOTHER_MATRIX, Feature.SIMULATION)
     return cast(RegressionState, state)
 
 

@@ -8,9 +8,8 @@ import numpy as np
 from formulasmooth._base import Mask, Matrix, Vector, cached, run
 from formulasmooth._formula import DesignRows, Grouping
 from formulasmooth._models.absorbed.iterative import ConjugateGradients
-from formulasmooth._numerics import BlockColumns, CrossProducts, Elimination, GroupColumns
+from formulasmooth._numerics import BlockColumns, CrossProducts, Elimination, GroupColumns, split
 from formulasmooth._numerics.elimination import cross_products
-from formulasmooth._numerics.group_columns import split
 
 # With more levels than this outside the largest factor, conjugate gradients beat a dense Cholesky factor.
 DENSE_LEVELS = 2000
@@ -87,9 +86,8 @@ class Absorber:
             sums[j] = self.columns.sums(block[:, j] if self.weights is None else block[:, j] * self.weights)
 
         def subtract(j: int) -> None:
-            for group, own in zip(
-                self.columns.groups, split(effects[:, j], self.columns.shapes)[0], strict=True
-            ):
+            parts = split(effects[:, j], self.columns.shapes)[0]
+            for group, own in zip(self.columns.groups, parts, strict=True):
                 block[:, j] -= group.times(own)
 
         if not len(sums):

@@ -16,16 +16,8 @@ from formulasmooth._formula import DesignRows, TermBlock
 from formulasmooth._models.absorbed.absorber import Absorber, dummies
 from formulasmooth._models.absorbed.smoother import AbsorbedSmoother, AbsorbedSolution
 from formulasmooth._models.absorbed.within import CodedRows, within
-from formulasmooth._numerics import (
-    BlockColumns,
-    GroupColumns,
-    QRFactor,
-    Solution,
-    column_norms,
-    origin,
-    solve,
-    unshift,
-)
+from formulasmooth._numerics import QRFactor, Solution, column_norms, origin, solve, unshift
+from formulasmooth._numerics.group_columns import BlockColumns, GroupColumns
 from formulasmooth._smoothing import LeastSquares, Smoother, Sweep, Where
 from formulasmooth._state import BasisPredictor, Coefficients, InMemory, Workings
 from formulasmooth._state.projection import aliasing_limits, reduce_rows, sparse_order

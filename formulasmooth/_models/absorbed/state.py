@@ -6,24 +6,14 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base import (
-    Deferred,
-    Mask,
-    Matrix,
-    Points,
-    Positions,
-    Vector,
-    listing,
-    require_memory,
-    warn,
-)
+from formulasmooth._base import Deferred, Mask, Matrix, Points, Positions, Vector, listing, warn
+from formulasmooth._base.memory import require_memory
 from formulasmooth._formula import DesignRows, Grouping
-from formulasmooth._models.absorbed.absorber import Absorber, dummies_of, largest_first, spread
+from formulasmooth._models.absorbed.absorber import Absorber, dummies, dummies_of, largest_first, spread
 from formulasmooth._models.absorbed.marginal import OnEffects
 from formulasmooth._models.absorbed.smoother import AbsorbedSmoother, AbsorbedSolution
 from formulasmooth._models.absorbed.within import CodedRows
-from formulasmooth._numerics import BlockColumns, is_nested
-from formulasmooth._numerics.group_columns import split
+from formulasmooth._numerics import is_nested, split
 from formulasmooth._smoothing.relations import RELATION_TOLERANCE
 from formulasmooth._state import BasisPredictor, Coefficients, Feature, Method, SmootherEquations, Workings
 from formulasmooth._state.combined import require_absorbed_levels, with_first_levels_zero
@@ -97,12 +87,12 @@ class AbsorbedEquations(SmootherEquations):
         crossed = tuple(each for each in groups if not is_nested(each.codes, clusters))
         if not crossed:
             return columns, residuals
-        levels, nothing = sum(each.levels for each in crossed), np.empty((len(clusters), 0))
+        levels = sum(each.size for each in crossed)
         require_memory(5 * len(clusters) * levels, f"CR2 with {levels:,} crossed levels", 'Use cov="HC1".')
-        block = BlockColumns(crossed, nothing).sparse().toarray(order="F")
+        block = dummies(crossed).sparse().toarray(order="F")
         block /= np.sqrt(np.where(block.any(axis=0), weights @ block**2, 1))
         if nested:
-            Absorber(BlockColumns(nested, nothing), weights).remove(block)
+            Absorber(dummies(nested), weights).remove(block)
         block *= np.sqrt(weights)[:, None]
         values, vectors = np.linalg.eigh(block.T @ block)
         kept = values > ALIASED
@@ -114,11 +104,16 @@ def absorbing(method: Method, form: type[OnEffects] = OnEffects) -> Method:
     return replace(method, no_data=NO_ROWS, form=form, lacks={**LACKS, **method.lacks})
 
 
+def with_factors(workings: Workings) -> Workings:
+    """The workings of an ``AbsorbedSmoother``, with the parts that its factors call for."""
+    method = absorbing(replace(workings.method, equations=AbsorbedEquations))
+    return replace(workings, method=method, of_coefficients=cast(AbsorbedSmoother, workings.smoother).slopes)
+
+
 def absorbed_state(workings: Workings, estimates: Vector, **given: Any) -> RegressionState:
     """The smoother is that of the model with dummies. ``given`` are the fit's statistics."""
     smoother, design = cast(AbsorbedSmoother, workings.smoother), workings.source.design
-    method = absorbing(replace(workings.method, equations=AbsorbedEquations))
-    workings = replace(workings, method=method, of_coefficients=smoother.slopes)
+    workings = with_factors(workings)
     statistics = statistics_of(workings, quick_hat_values=not smoother.absorber.iterative, **given)
     predictor = AbsorbedPredictor(
         **predictor_fields(statistics, Coefficients(design.column_names, estimates), relations=None),

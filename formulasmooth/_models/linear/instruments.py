@@ -5,6 +5,8 @@ absorbed factors are taken out. Each stage and each test is a regression among c
 """
 
 import math
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,22 +14,21 @@ import pandas as pd
 from scipy.special import chdtrc, fdtrc
 
 from formulasmooth._base import Error, Matrix, Positions, Vector, listing, require_memory
-from formulasmooth._formula import model_frame, quote
+from formulasmooth._formula import Design, model_frame, quote
 from formulasmooth._formula.frame import LEARNT
 from formulasmooth._formula.update import first_stage_formula
 from formulasmooth._models.absorbed.absorber import Absorber, dummies_of
 from formulasmooth._models.absorbed.smoother import AbsorbedRows, AbsorbedSmoother
-from formulasmooth._models.absorbed.state import absorbed_state
+from formulasmooth._models.absorbed.state import with_factors
 from formulasmooth._models.absorbed.within import COPIES, CodedRows, refuse_explained, within
-from formulasmooth._models.solved import reported, workings_of
-from formulasmooth._numerics import QRFactor, reduce, solve
-from formulasmooth._numerics.qr import invert, triangle_of
+from formulasmooth._models.solved import workings_of
+from formulasmooth._numerics import QRFactor, reduce, solve, triangle_of
+from formulasmooth._numerics.qr import invert
 from formulasmooth._report import counted
-from formulasmooth._smoothing import LeastSquares, criteria, one_minus, wald
+from formulasmooth._smoothing import LeastSquares, Smoother, criteria, one_minus, wald
 from formulasmooth._smoothing.least_squares import Oblique
-from formulasmooth._state import Coefficients, Estimates, Feature, InMemory, Method, NormalErrors
-from formulasmooth._state.covariance import OWN_COVARIANCE, CovarianceChoice
-from formulasmooth._state.method import TermTest
+from formulasmooth._state import Coefficients, CovarianceChoice, Estimates, InMemory, NormalErrors, Workings
+from formulasmooth._state.method import Feature, Method, TermTest
 from formulasmooth._state.projection import LEAST_SQUARES, aliasing_limits
 from formulasmooth._state.regression import RegressionState, basis_state
 from formulasmooth._state.source import in_place
@@ -74,15 +75,14 @@ class TwoStages:
             self.x, self.y = x - self.factor.shift, y
         self.each = np.eye(columns.shape[1])
         self.plain = solve(self.factor.of_columns(slice(p), responses=True), self.limits[:p])
-        terms = (term for term in design.terms if design.parsed.is_endogenous(term.variables))
-        instrumented = [j for term in terms for j in range(p)[term.columns]]
+        instrumented = _columns_of(design, design.parsed.is_endogenous)
         self.endogenous = np.intersect1d(instrumented, self.plain.kept)
         self.names = [design.column_names[j] for j in self.endogenous]
         candidates = np.setdiff1d(range(len(limits)), instrumented)
         self.instruments = candidates[solve(self.factor.of_columns(candidates), self.limits[candidates]).kept]
         self.excluded = np.flatnonzero(self.instruments >= p)  # among the instruments
         self._require_enough(len(limits) - p)
-        self.fitted = self.each[:, :p].copy()
+        self.fitted = self.each[:, :p].copy()  # the first stage's fit of X
         self.fitted[:, self.endogenous] = self._first_stage(self.each[:, self.endogenous])
         self._second_stage()
 
@@ -93,9 +93,7 @@ class TwoStages:
         text = first_stage_formula(frame.design.parsed)
         first = model_frame(text, source.call.table, weights=used, env=self.env, response="ignored").rows
         included = {term.variables for term in frame.design.terms}
-        own = [
-            j for term in first.design.terms if term.variables not in included for j in np.r_[term.columns]
-        ]
+        own = _columns_of(first.design, lambda variables: variables not in included)
         require_memory(COPIES * source.n * (self.p + first.shape[1]), "This fit", "Absorb its large factors.")
         columns = np.empty((source.n, self.p + len(own) + 1), order="F")
         frame.rows.fill(slice(None), columns)
@@ -133,48 +131,23 @@ class TwoStages:
         self.root, self.effects = self.plain.padded(invert(second.x[:rank]), self.p), second.y[:rank, 0]
         self.estimates = self.root @ self.effects
         self.residual = self.each[:, -1] - self.each[:, : self.p] @ self.estimates
-        self.rss = self._squares(self.residual)
-
-    def _squares(self, combination: Matrix) -> float:
-        return float(np.square(self.factor.triangle @ combination).sum())
+        self.rss = float(np.square(self.factor.triangle @ self.residual).sum())
 
     def _oblique(self, plain: LeastSquares) -> Oblique:
         duals = ((self.fitted[:-1] @ self.root).T @ self.x.T).T
         duals *= plain.weights[:, None]
         return Oblique(plain, self.root, duals, self.estimates)
 
-    def state(self) -> RegressionState:
+    def workings(self) -> Workings:
         source, frame, p = self.source, self.source.frame, self.p
-        rank, intercept = self.plain.rank, int(source.design.intercept)
-        given: dict[str, Any] = {
-            "edf": self.absorbed + rank,
-            "deviance": self.rss,
-            "log_likelihood": math.nan,
-        }
-        given["df_residual"] = source.n - given["edf"]
-        given["instrument_tests"] = lambda _: self.tests(OWN_COVARIANCE)
-        # The second stage's sum of squares, over the variance of the true residuals, is Wald's statistic.
-        given |= {
-            "explained_squares": np.square(self.effects[intercept:]).sum(),
-            "explained_df": rank - intercept,
-        }
-        if not source.design.has_constant:
-            given["r_squared"] = 1 - criteria.ratio(self.rss, source.response_squares)
-        factor = self.factor.of_columns(slice(p), responses=True)
-        if self.reduced is None:
-            basis = self._oblique(
-                LeastSquares(frame.rows, frame.weights, source.response, factor, self.plain)
-            )
-            workings = workings_of(source, TWO_STAGES, basis, likelihood=InstrumentedErrors(), own=self)
-            return basis_state(workings, reported(source, basis), **given)
-        own = self.reduced
-        own = own._replace(
-            x=own.x[:, :p], centre=own.centre[:p], x_effects=own.x_effects[:, :p], factor=factor
-        )
-        rows = CodedRows(frame.rows, own.centre), frame.weights, source.response
-        smoother = AbsorbedSmoother(*rows, own, self.plain, self._oblique)
-        workings = workings_of(source, TWO_STAGES, smoother, likelihood=InstrumentedErrors(), own=self)
-        return absorbed_state(workings, reported(source, smoother.slopes).estimates, **given)
+        factor, rows = self.factor.of_columns(slice(p), responses=True), (frame.weights, source.response)
+        if (own := self.reduced) is None:
+            smoother: Smoother = self._oblique(LeastSquares(frame.rows, *rows, factor, self.plain))
+        else:
+            own = own._replace(x=own.x[:, :p], centre=own.centre[:p], x_effects=own.x_effects[:, :p])
+            points, own = CodedRows(frame.rows, own.centre), own._replace(factor=factor)
+            smoother = AbsorbedSmoother(points, *rows, own, self.plain, self._oblique)
+        return workings_of(source, TWO_STAGES, smoother, likelihood=InstrumentedErrors(), own=self)
 
     def first_stages(self) -> dict[str, Any]:
         """The ordinary fit of each endogenous column on the instruments, on the same rows."""
@@ -190,37 +163,33 @@ class TwoStages:
         source, factor = self.source, self._reduce(x, y)
         points, response = (x[:-1].T @ self.x.T).T, self.y[:, 0] if y[-1] else self.x @ y[:-1]
         solution, weights = solve(factor, limits), source.frame.weights
-        smoother: Any = LeastSquares(points, weights, response, factor, solution)
-        basis, edf = smoother, self.absorbed + solution.rank
+        basis = LeastSquares(points, weights, response, factor, solution)
+        workings = workings_of(source, LEAST_SQUARES, basis, likelihood=InstrumentedErrors())
+        totals = {"edf": self.absorbed + solution.rank, "deviance": solution.rss[0]}
+        totals["df_residual"] = source.n - totals["edf"]
         if self.reduced is not None:
             own = self.reduced._replace(x=points, y=response[:, None], centre=factor.shift, factor=factor)
             smoother = AbsorbedSmoother(points, weights, response, own, solution)
-        workings = workings_of(
-            source, LEAST_SQUARES, smoother, of_coefficients=basis, likelihood=InstrumentedErrors()
-        )
-        coefficients = Coefficients(
-            [""] * x.shape[1], np.where(basis.root.any(axis=1), basis.estimates, np.nan)
-        )
-        return basis_state(
-            workings, coefficients, edf=edf, df_residual=source.n - edf, deviance=solution.rss[0]
-        )
+            workings = with_factors(replace(workings, smoother=smoother))
+        estimates = np.where(basis.root.any(axis=1), basis.estimates, np.nan)
+        return basis_state(workings, Coefficients([""] * len(estimates), estimates), **totals)
 
     def tests(self, choice: CovarianceChoice) -> pd.DataFrame:
         """``LinearFit.instrument_tests``, which documents the table."""
         z, count, rank = self.each[:, self.instruments], len(self.names), self.plain.rank
 
         def first_stage(y: Vector) -> list[float]:
-            return _f_test(Estimates(self._regression(z, y, np.inf), choice), self.excluded)
+            return f_test(Estimates(self._regression(z, y, np.inf), choice), self.excluded)
 
         own = zip(self.names, self.endogenous, strict=True)
         rows = {f"First stage: {name}": first_stage(self.each[j]) for name, j in own}
         both = np.hstack([self.each[:, self.plain.kept], self.fitted[:, self.endogenous]])
         augmented = self._regression(both, self.each[-1], np.repeat([np.inf, FITTED_LIMIT], [rank, count]))
-        rows["Wu-Hausman"] = _f_test(Estimates(augmented, choice), np.arange(rank, rank + count))
+        rows["Wu-Hausman"] = f_test(Estimates(augmented, choice), np.arange(rank, rank + count))
         spare, sargan = len(self.excluded) - count, math.nan
         if spare:  # each absorbed effect but the constant takes a row's worth from the residuals
-            share = criteria.ratio(self._squares(self._first_stage(self.residual)), self.rss)
-            sargan = (self.source.n - max(self.absorbed - 1, 0)) * share
+            explained = np.square(self.factor.triangle @ self._first_stage(self.residual)).sum()
+            sargan = (self.source.n - max(self.absorbed - 1, 0)) * criteria.ratio(explained, self.rss)
         rows["Sargan"] = [sargan, spare, math.nan, chdtrc(spare, sargan)]
         columns = ["statistic", "df", "df_residual", "p_value"]
         table = pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="test"), columns)
@@ -233,10 +202,16 @@ class TwoStages:
         return table
 
 
-def _f_test(estimates: Estimates, tested: Positions) -> list[float]:
+def _columns_of(design: Design, chosen: Callable[[frozenset[str]], bool]) -> list[int]:
+    """The columns of the terms that are chosen by their variables."""
+    return [j for term in design.terms if chosen(term.variables) for j in np.r_[term.columns]]
+
+
+def f_test(estimates: Estimates, tested: Positions) -> list[float]:
     """The statistic, the two df and the p-value of the test that these coefficients are zero."""
-    if not len(tested := tested[~np.isnan(estimates.values[tested])]):
-        return [math.nan, 0, math.nan, math.nan]
-    df, factor = estimates.hypothesis(np.eye(len(estimates.values))[tested])
-    f = factor * wald(estimates.values[tested], estimates.root[tested]) / len(tested)
+    tested, df, factor = tested[~np.isnan(estimates.values[tested])], math.nan, 0.0
+    chisq = wald(estimates.values[tested], estimates.root[tested]) if len(tested) else math.nan
+    if not math.isnan(chisq):
+        df, factor = estimates.hypothesis(np.eye(len(estimates.values))[tested])
+    f = chisq * factor / len(tested) if factor > 0 else math.nan  # or there are too few clusters
     return [f, len(tested), df, fdtrc(len(tested), df, f)]

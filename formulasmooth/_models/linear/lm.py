@@ -13,15 +13,16 @@ from formulasmooth._models.absorbed.absorber import Absorber, dummies_of
 from formulasmooth._models.absorbed.large_factor import factor_least_squares, factor_state, other_columns
 from formulasmooth._models.absorbed.perfect import informative_rows, on_rows
 from formulasmooth._models.absorbed.smoother import AbsorbedRows, AbsorbedSmoother
-from formulasmooth._models.absorbed.state import absorbed_state
+from formulasmooth._models.absorbed.state import absorbed_state, with_factors
 from formulasmooth._models.absorbed.within import CodedRows, refuse_explained, within
 from formulasmooth._models.linear.instruments import TwoStages
 from formulasmooth._models.linear.reduction import reduced, refined_estimates, row_order
 from formulasmooth._models.linear.result import LinearFit
-from formulasmooth._models.solved import workings_of
+from formulasmooth._models.solved import reported, workings_of
 from formulasmooth._numerics import QRFactor, solve
 from formulasmooth._smoothing import BasisSmoother, LeastSquares, LinearSubmodels, Submodels, criteria
 from formulasmooth._state import Call, Coefficients, InMemory, NormalErrors, RowSource
+from formulasmooth._state.covariance import CovarianceChoice
 from formulasmooth._state.projection import LEAST_SQUARES, aliasing_limits, reduce_rows, warn_if_doubtful
 from formulasmooth._state.regression import RegressionState, basis_state
 
@@ -62,7 +63,7 @@ def lm(formula: str, data: Any, *, weights: Any = None, env: Mapping[str, Any] |
     if source.design.absorbed:
         source = InMemory(source.call, on_rows(source.frame, informative_rows(source.frame)))
     if source.design.parsed.instruments:
-        return LinearFit(TwoStages(source).state())
+        return LinearFit(_with_instruments(source))
     if source.design.absorbed:
         return LinearFit(_with_absorbed(source))
     return LinearFit(_by_elimination(source) or _by_qr(source, reduce_rows(source.frame, source.response)))
@@ -119,6 +120,19 @@ def _with_absorbed(source: InMemory) -> RegressionState:
     totals = _totals(source.n, absorber.rank + solution.rank, rss, explained, solution.rank)
     workings = workings_of(source, LEAST_SQUARES, smoother, likelihood=AbsorbedErrors(smoother))
     return absorbed_state(workings, estimates, **totals)
+
+
+def _with_instruments(source: InMemory) -> RegressionState:
+    """The second stage's sum of squares, over the variance of the true residuals, is Wald's statistic."""
+    workings = (stages := TwoStages(source)).workings()
+    tested, rank = stages.effects[int(source.design.intercept) :], stages.absorbed + stages.plain.rank
+    given: dict[str, Any] = _totals(source.n, rank, stages.rss, float(tested @ tested), len(tested))
+    given |= {"log_likelihood": np.nan, "instrument_tests": lambda _: stages.tests(CovarianceChoice())}
+    if not source.design.has_constant:
+        given["r_squared"] = 1 - criteria.ratio(stages.rss, source.response_squares)
+    if source.design.absorbed:
+        return absorbed_state(workings, reported(source, with_factors(workings).basis).estimates, **given)
+    return basis_state(workings, reported(source, workings.basis), **given)
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,15 +10,16 @@ import pandas as pd
 from scipy.special import fdtrc
 
 from formulasmooth._base import CovarianceName, Error, listing, require_memory
+from formulasmooth._models.linear.instruments import f_test
 from formulasmooth._numerics import unshift
 from formulasmooth._report import Block, TableBlock, Text, degrees, general, p_values, printed
 from formulasmooth._results import basis
 from formulasmooth._results.basis import BasisFit
 from formulasmooth._results.regression import GLANCE
 from formulasmooth._results.summary_blocks import residual_summary
-from formulasmooth._smoothing import LeastSquares, criteria, wald
-from formulasmooth._state import Estimates, Feature
-from formulasmooth._state.covariance import CovarianceChoice
+from formulasmooth._smoothing import LeastSquares, criteria
+from formulasmooth._state import CovarianceChoice, Estimates, Feature
+from formulasmooth._state.regression import RegressionState
 
 WEAK_F = 10  # Staiger and Stock's (1997) rule: below it, the bias passes a tenth of that of least squares
 
@@ -52,8 +53,7 @@ class LinearFit(BasisFit):
 
     def first_stage(self) -> dict[str, "LinearFit"]:
         """For each endogenous column, its ``lm`` on the instruments, the other terms and any factors."""
-        self._require_instruments()
-        return self._state.workings.own.first_stages()
+        return self._instrumented().workings.own.first_stages()
 
     def instrument_tests(
         self,
@@ -69,21 +69,19 @@ class LinearFit(BasisFit):
         assumes independent errors of equal variance. With several endogenous columns, ``conditional_f`` is
         Sanderson and Windmeijer's F for each, given the others.
         """
-        self._require_instruments()
-        return printed(self._instrument_tests(CovarianceChoice(cov, cluster, lags, strata)).copy())
+        state, choice = self._instrumented(), CovarianceChoice(cov, cluster, lags, strata)
+        table = state.workings.own.tests(choice) if choice.is_given else state.statistics["instrument_tests"]
+        return printed(table.copy())
 
-    def _require_instruments(self) -> None:
+    def _instrumented(self) -> RegressionState:
         if not self._state.design.parsed.instruments:
             raise Error(f"{self.formula!r} has no instruments. They follow a bar, as in 'y ~ x | w ~ z'.")
-
-    def _instrument_tests(self, choice: CovarianceChoice) -> pd.DataFrame:
-        state = self._state
-        return state.workings.own.tests(choice) if choice.is_given else state.statistics["instrument_tests"]
+        return self._state
 
     def _checks(self, chosen: Estimates) -> list[Block]:
         if not self._state.design.parsed.instruments:
             return []
-        table, notes = self._instrument_tests(chosen.choice), []
+        table, notes = self.instrument_tests(**chosen.choice._asdict()), []
         strength = table.get("conditional_f", table["statistic"]).iloc[:-2]
         if weak := [str(name).removeprefix("First stage: ") for name in strength.index[strength < WEAK_F]]:
             kind = "conditional F" if len(strength) > 1 else "F"
@@ -145,14 +143,11 @@ class LinearFit(BasisFit):
     def _f_line(self, chosen: Estimates) -> str:
         f, label, denominator = self.f_statistic, "F-statistic", chosen.df
         if chosen.name:
-            tested = np.flatnonzero(~np.isnan(chosen.values))[int(self._state.design.intercept) :]
-            f = wald(chosen.values[tested], chosen.root[tested]) / len(tested)
+            tested = np.arange(int(self._state.design.intercept), len(chosen.values))
+            f, count, denominator, _ = f_test(chosen, tested)
             label = "F-statistic (robust Wald)"
-            if not math.isnan(f):
-                denominator, factor = chosen.hypothesis(np.eye(len(chosen.values))[tested])
-                f = f * factor if factor > 0 else math.nan
             if math.isnan(f):  # there are too few clusters
-                return f"{label}: undefined, as this covariance of the {len(tested)} coefficients is singular"
+                return f"{label}: undefined, as this covariance of the {count} coefficients is singular"
         p_value = "NA" if math.isnan(f) else p_values([fdtrc(self._df_model, denominator, f)], 4)[0]
         df = f"{self._df_model} and {degrees(denominator)} DF"
         return f"{label}: {general(f)} on {df},  p-value: {p_value}"

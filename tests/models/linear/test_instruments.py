@@ -206,3 +206,19 @@ def test_only_lm_in_memory_takes_instruments():
         fs.lm("y ~ x", DATA).first_stage()
     with pytest.raises(fs.Error, match="write them after a bar"):
         fs.lm("y ~ x | w1 ~ z1", DATA).update(". ~ . - w1")
+
+
+def test_cr2_has_the_columns_of_the_second_stage_and_the_true_residuals():
+    fit = fs.lm("y ~ x | city[year] | w1 ~ z1 + z2", WHOLE)
+    second = WHOLE.assign(w1=fit.first_stage()["w1"].fitted)
+    second["y"] += fit.coef["w1"] * (second["w1"] - WHOLE["w1"])
+    choice = {"cov": "CR2", "cluster": "firm"}
+    expected = fs.lm("y ~ x + w1 + city * I(year - 2005)", second).tidy(**choice).loc[["x", "w1"]]
+    fit.save(file := io.BytesIO())
+    for each in fit, fs.load(file.getvalue()):
+        assert_allclose(each.tidy(**choice), expected)
+    for choice in {"cov": "CR2", "cluster": "firm"}, {"strata": "g"}, {"cov": "HAC", "lags": 2}:
+        own = fs.linear_hypothesis(fit.first_stage()["w1"], ["z1 = 0", "z2 = 0"], **choice).iloc[-1]
+        assert_allclose(
+            fit.instrument_tests(**choice).iloc[0][["statistic", "p_value"]], own[["f", "p_value"]]
+        )

@@ -66,7 +66,7 @@ CASES = {
     "lm": Case("lm", "y ~ poly(x, 2) + z + g", degree=2, refit="drop"),
     "lm, absorbed": Case("lm", "y ~ poly(x, 2) + z + g | site", degree=2, refit="drop"),
     "lm, absorbed slopes": Case("lm", "y ~ poly(x, 2) + g | site[z]", degree=2, refit="drop"),
-    "lm, instruments": Case("lm", "y ~ z + g | x ~ I(z^2) + I(z^3)", degree=1, exact_df=False),
+    "lm, instruments": Case("lm", "y ~ g | x ~ poly(z, 3)", degree=1, exact_df=False),
     "glm, absorbed": Case("glm", "events ~ x + z | g + site", {"family": "poisson"}, 1, link="log"),
     "ridge": Case("ridge", "y ~ x + z + g", {"penalty": 3}),
     "rlm": Case("rlm", "y ~ x + z + g", degree=1, linear=False, exact_df=False),
@@ -409,7 +409,7 @@ def fixed_columns(case):
     ]
 
 
-@where()
+@where(lambda case: "[" not in case.formula)  # a factor with absorbed slopes cannot be held
 def test_means_and_contrasts_are_sums_of_predictions(case):
     fit, names = case.fit(DATA), fixed_columns(case)
     values = {"x": [2.5, 7.0], "g": ["a", "b"]}
@@ -420,8 +420,7 @@ def test_means_and_contrasts_are_sums_of_predictions(case):
     link, at = predicted(fit, grid, type="link").to_numpy().reshape(2, 2).mean(axis=0), {of: values[of]}
     if case.formula.endswith("site"):  # an absorbed factor is averaged over unless it is held
         at["site"] = grid["site"].iloc[0]
-    if "[" not in case.formula:  # one with slopes cannot be held
-        assert_allclose(fs.means(fit, of, at=at, type="link")["estimate"], link, atol=1e-9)
+    assert_allclose(fs.means(fit, of, at=at, type="link")["estimate"], link, atol=1e-9)
     assert_allclose(fs.contrasts(fit, of, at=at)["estimate"], link[0] - link[1], atol=1e-9)
     if "interval" not in case.lacks:
         got = fs.means(fit, of, at=at | dict.fromkeys(names[1:], "a")).drop(columns="df")

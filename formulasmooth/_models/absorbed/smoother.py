@@ -217,6 +217,6 @@ def effect_variances(absorber: Absorber, weights: Vector, meat: Vector, at: Bloc
         own -= (cross + linear) @ means.mT
         forms, entries = np.vstack([2 * linear.reshape(size, width), inner]), at.grouped()
         for group, a, place in entries[first.width :]:
-            total = sum(other.weighted(b, forms[theirs, place - size]) for other, b, theirs in entries)
+            total: Any = sum(other.weighted(b, forms[theirs, place - size]) for other, b, theirs in entries)
             variance += group.weighted(a, total)
     return variance + np.einsum("ia,iab,ib->i", point.held(), own[point.codes], point.held())

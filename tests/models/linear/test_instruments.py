@@ -212,7 +212,7 @@ def test_cr2_has_the_columns_of_the_second_stage_and_the_true_residuals():
     fit = fs.lm("y ~ x | city[year] | w1 ~ z1 + z2", WHOLE)
     second = WHOLE.assign(w1=fit.first_stage()["w1"].fitted)
     second["y"] += fit.coef["w1"] * (second["w1"] - WHOLE["w1"])
-    choice = {"cov": "CR2", "cluster": "firm"}
+    choice = {"cov": "CR2", "cluster": WHOLE["firm"]}
     expected = fs.lm("y ~ x + w1 + city * I(year - 2005)", second).tidy(**choice).loc[["x", "w1"]]
     fit.save(file := io.BytesIO())
     for each in fit, fs.load(file.getvalue()):

@@ -9,6 +9,8 @@ import formulasmooth as fs
 from benchmarks.harness import Job, Python, R, report
 
 TWO_WAY = "y ~ x + z | firm + year"
+INSTRUMENTED = "y ~ x | firm + year | z ~ v"
+TRENDS = "y ~ x + z | firm[year] + year"
 DESIGN = "svydesign(~firm, strata = ~year, probs = ~1, nest = TRUE, data = d)"
 THREADS = "setFixest_nthreads(0)"
 
@@ -23,13 +25,39 @@ def panel(n: int, firms: int) -> pd.DataFrame:
     return pd.DataFrame({"y": y, "x": x, "z": z, "firm": firm, "year": year})
 
 
-def with_fereg(data: pd.DataFrame) -> object:
+def with_fereg(data: pd.DataFrame, formula: str = TWO_WAY) -> object:
     import fereg
 
-    return fereg.feols(TWO_WAY, data=data, vcov={"CRV1": "firm"}).tidy()
+    return fereg.feols(formula, data=data, vcov={"CRV1": "firm"}).tidy()
+
+
+def instrumented_panel(n: int, firms: int) -> pd.DataFrame:
+    """The same, where z is endogenous and v is its instrument."""
+    data = panel(n, firms)
+    v, error = np.random.default_rng(1).normal(size=(2, n))
+    return data.assign(v=v, z=data["z"] + v + error, y=data["y"] - v)
 
 
 JOBS = [
+    Job(
+        "an instrument and two absorbed factors, 1e6 rows, clustered, with the summary",
+        partial(instrumented_panel, 1_000_000, 100_000),
+        lambda data: str(fs.lm(INSTRUMENTED, data).summary(cluster="firm")),
+        {
+            "fereg": Python(partial(with_fereg, formula=INSTRUMENTED), "fereg"),
+            "fixest": R(f"capture.output(feols({INSTRUMENTED}, d, cluster = ~firm))", ("fixest",), THREADS),
+        },
+        1,
+    ),
+    Job(
+        "absorbed slopes, 1e6 rows, 1e5 firms and 20 years, clustered",
+        partial(panel, 1_000_000, 100_000),
+        lambda data: fs.lm(TRENDS, data).tidy(cluster="firm"),
+        {
+            "fereg": Python(partial(with_fereg, formula=TRENDS), "fereg"),
+            "fixest": R(f"coeftable(feols({TRENDS}, d, cluster = ~firm))", ("fixest",), THREADS),
+        },
+    ),
     Job(
         "two absorbed factors, 1e6 rows, 1e5 x 20 levels, clustered",
         partial(panel, 1_000_000, 100_000),

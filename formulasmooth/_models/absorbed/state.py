@@ -101,19 +101,14 @@ class AbsorbedEquations(SmootherEquations):
 
 def absorbing(method: Method, form: type[OnEffects] = OnEffects) -> Method:
     """What the shared code must know of this model, once it has absorbed factors."""
-    return replace(method, no_data=NO_ROWS, form=form, lacks={**LACKS, **method.lacks})
-
-
-def with_factors(workings: Workings) -> Workings:
-    """The workings of an ``AbsorbedSmoother``, with the parts that its factors call for."""
-    method = absorbing(replace(workings.method, equations=AbsorbedEquations))
-    return replace(workings, method=method, of_coefficients=cast(AbsorbedSmoother, workings.smoother).slopes)
+    equations = AbsorbedEquations if form is OnEffects else method.equations
+    return replace(method, no_data=NO_ROWS, form=form, equations=equations, lacks={**LACKS, **method.lacks})
 
 
 def absorbed_state(workings: Workings, estimates: Vector, **given: Any) -> RegressionState:
     """The smoother is that of the model with dummies. ``given`` are the fit's statistics."""
     smoother, design = cast(AbsorbedSmoother, workings.smoother), workings.source.design
-    workings = with_factors(workings)
+    workings = replace(workings, method=absorbing(workings.method), of_coefficients=smoother.slopes)
     statistics = statistics_of(workings, quick_hat_values=not smoother.absorber.iterative, **given)
     predictor = AbsorbedPredictor(
         **predictor_fields(statistics, Coefficients(design.column_names, estimates), relations=None),

@@ -19,7 +19,7 @@ from formulasmooth._formula.frame import LEARNT
 from formulasmooth._formula.update import first_stage_formula
 from formulasmooth._models.absorbed.absorber import Absorber, dummies_of
 from formulasmooth._models.absorbed.smoother import AbsorbedRows, AbsorbedSmoother
-from formulasmooth._models.absorbed.state import with_factors
+from formulasmooth._models.absorbed.state import absorbing
 from formulasmooth._models.absorbed.within import COPIES, CodedRows, refuse_explained, within
 from formulasmooth._models.solved import workings_of
 from formulasmooth._numerics import QRFactor, reduce, solve, triangle_of
@@ -169,8 +169,10 @@ class TwoStages:
         totals["df_residual"] = source.n - totals["edf"]
         if self.reduced is not None:
             own = self.reduced._replace(x=points, y=response[:, None], centre=factor.shift, factor=factor)
-            smoother = AbsorbedSmoother(points, weights, response, own, solution)
-            workings = with_factors(replace(workings, smoother=smoother))
+            whole = AbsorbedSmoother(points, weights, response, own, solution)
+            workings = replace(
+                workings, method=absorbing(LEAST_SQUARES), smoother=whole, of_coefficients=basis
+            )
         estimates = np.where(basis.root.any(axis=1), basis.estimates, np.nan)
         return basis_state(workings, Coefficients([""] * len(estimates), estimates), **totals)
 

@@ -13,7 +13,7 @@ from formulasmooth._models.absorbed.absorber import Absorber, dummies_of
 from formulasmooth._models.absorbed.large_factor import factor_least_squares, factor_state, other_columns
 from formulasmooth._models.absorbed.perfect import informative_rows, on_rows
 from formulasmooth._models.absorbed.smoother import AbsorbedRows, AbsorbedSmoother
-from formulasmooth._models.absorbed.state import absorbed_state, with_factors
+from formulasmooth._models.absorbed.state import absorbed_state
 from formulasmooth._models.absorbed.within import CodedRows, refuse_explained, within
 from formulasmooth._models.linear.instruments import TwoStages
 from formulasmooth._models.linear.reduction import reduced, refined_estimates, row_order
@@ -130,8 +130,8 @@ def _with_instruments(source: InMemory) -> RegressionState:
     given |= {"log_likelihood": np.nan, "instrument_tests": lambda _: stages.tests(CovarianceChoice())}
     if not source.design.has_constant:
         given["r_squared"] = 1 - criteria.ratio(stages.rss, source.response_squares)
-    if source.design.absorbed:
-        return absorbed_state(workings, reported(source, with_factors(workings).basis).estimates, **given)
+    if isinstance(workings.smoother, AbsorbedSmoother):
+        return absorbed_state(workings, reported(source, workings.smoother.slopes).estimates, **given)
     return basis_state(workings, reported(source, workings.basis), **given)
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from formulasmooth._base import Error, Positions, listing
 from formulasmooth._formula.design import DesignRows
-from formulasmooth._formula.groups import learn_grouping
+from formulasmooth._formula.groups import Grouping, learn_grouping
 from formulasmooth._formula.language.bars import combination
 from formulasmooth._formula.language.formula import Expression, Formula, SeriesCall
 from formulasmooth._formula.language.syntax import read_formula
@@ -61,18 +61,19 @@ def read_series(rows: DesignRows, table: Table) -> tuple[Positions, Any, pd.Inde
     def values_of(part: Expression) -> Any:
         return evaluator(part.node) if rows.kept is None else take(evaluator(part.node), rows.kept)
 
-    def coded(parts: tuple[Expression, ...]) -> tuple[pd.Index, Positions]:
+    def coded(parts: tuple[Expression, ...]) -> tuple[Grouping, Positions]:
         values = {part.name: values_of(part) for part in parts}
         grouping, codes = learn_grouping("", list(values), values)
         for value, levels in zip(values.values(), grouping.values, strict=True):
             refuse_lookalikes(value, levels)
-        return grouping.values[0].rename(parts[0].name), codes
+        return grouping, codes
 
     codes = coded(call.groups)[1] if call.groups else np.zeros(len(rows), dtype=np.intp)
     if call.time is None:
         return codes, np.zeros(len(rows)), pd.Index([])
     if call.kind == "unstructured":
-        return codes, *coded((call.time,))[::-1]
+        visits, places = coded((call.time,))
+        return codes, places, pd.Index(visits.levels, name=call.time.name)
     if isinstance(time := values_of(call.time), Factor) and time.kind == "text":
         refuse_unparsed(time, rows.index, False)
         raise Error(

@@ -10,7 +10,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 from scipy.linalg import solve_banded
 
 from formulasmooth._base import Matrix, Positions, Vector, are_whole, cached
@@ -136,7 +135,7 @@ class Autoregressive(Correlation):
             decay = steps * np.exp(-value)
             return np.exp(-decay), decay * np.exp(-decay)
         steps, one = np.rint(steps), math.tanh(value)
-        shorter = one ** np.maximum(steps - 1, 0)
+        shorter = one ** np.maximum(steps - 1, 0) if np.max(steps) > 1 else 1
         return np.where(steps > 0, shorter * one, 1), steps * shorter * (1 - one**2)
 
     @cached
@@ -149,18 +148,19 @@ class Autoregressive(Correlation):
 
     def by_moments(self, residuals: Vector, rough: bool = False) -> Self:
         """By least squares on the products at every lag, as in geepack, or roughly on those of neighbours."""
-        times, pairs = self.series.times, [self.series.pairs(1)]
-        earlier, later = pairs[0]
+        times, (earlier, later) = self.series.times, self.series.pairs(1)
         near = float(np.clip(np.mean(residuals[earlier] * residuals[later]), -0.99, 0.99))
         size, steps = max(abs(near), 0.05), np.median(times[later] - times[earlier]) / self.step
         start = math.atanh(math.copysign(size ** (1 / steps), near))
         own = replace(self, parameters=np.array([start if self.is_signed else -math.log(-math.log(size))]))
         if rough:
             return own
-        last = min(self.series.sizes.max(), 2 + int(math.log(NEGLIGIBLE) / math.log((1 + size) / 2)))
-        earlier, later = np.hstack([*pairs, *map(self.series.pairs, range(2, last))])
-        which, gaps = pd.factorize(times[later] - times[earlier])
-        counts, totals = np.bincount(which), np.bincount(which, residuals[earlier] * residuals[later])
+        lags, tables = min(self.series.sizes.max(), 2 + int(math.log(NEGLIGIBLE, (1 + size) / 2))), []
+        for earlier, later in map(self.series.pairs, range(1, lags)):
+            gaps, which = np.unique(times[later] - times[earlier], return_inverse=True)
+            products = residuals[earlier] * residuals[later]
+            tables.append([gaps, np.bincount(which), np.bincount(which, products)])
+        gaps, counts, totals = np.hstack(tables)
         for _ in range(MOMENT_STEPS):
             values, slopes = own.over(gaps)
             move = slopes @ (totals - counts * values) / max(counts @ slopes**2, np.finfo(float).tiny)
@@ -187,17 +187,27 @@ class Autoregressive(Correlation):
     def between(self, a: Positions, b: Positions) -> Matrix:
         return self.over(self.series.times[a] - self.series.times[b])[0]
 
+    def _sparse(self, on_previous: Vector, on_own: Vector) -> Any:
+        """The matrix that has these entries in each row."""
+        from scipy.sparse import csr_array
+
+        n, entries = len(on_own), np.column_stack([on_previous, on_own]).ravel()
+        places = np.column_stack([self.series.previous, np.arange(n)]).ravel()
+        return csr_array((entries, places, 2 * np.arange(n + 1)), (n, n))
+
+    @cached
+    def _whitening(self) -> Any:
+        links, _, scales = self._links
+        return self._sparse(-links / scales, 1 / scales)
+
     def raised(self, columns: Matrix, power: float) -> Matrix:
-        (links, _, scales), previous, order = self._links, self.series.previous, self.series.order
-        if power > 0:
-            bands, out = [np.ones(len(links)), -np.roll(links[order], -1)], np.empty(columns.shape)
-            out[order] = solve_banded((1, 0), bands, (columns * scales[:, None])[order])
-            return out
-        out = columns.take(previous, axis=0)
-        out *= -links[:, None]
-        out += columns
-        out *= (scales ** (2 * power))[:, None]
-        return out - totals_by(previous, out * links[:, None], len(out)) if power == -1 else out
+        if power < 0:
+            whitened = self._whitening @ columns
+            return self._whitening.T @ whitened if power == -1 else whitened
+        (links, _, scales), order, out = self._links, self.series.order, np.empty(columns.shape)
+        bands = [np.ones(len(links)), -np.roll(links[order], -1)]
+        out[order] = solve_banded((1, 0), bands, (columns * scales[:, None])[order])
+        return out
 
     def precisions(self) -> Vector:
         links, _, scales = self._links
@@ -207,10 +217,9 @@ class Autoregressive(Correlation):
         return 2 * float(np.log(self._links[2]).sum())
 
     def gradient(self, columns: Matrix) -> Vector:
-        (links, slopes, scales), innovations = self._links, self.raised(columns, -0.5)
-        with_earlier = np.einsum("ij,ij->i", innovations, columns.take(self.series.previous, axis=0))
-        squares = np.einsum("ij,ij->i", innovations, innovations)
-        return np.array([2 * slopes @ ((links * (squares - 1) - scales * with_earlier) / scales**2)])
+        links, slopes, scales = self._links
+        change = self._sparse(-slopes / scales**3, slopes * links / scales**3) @ columns
+        return 2 * np.array([np.vdot(self._whitening @ columns, change) - slopes @ (links / scales**2)])
 
 
 @dataclass(frozen=True, eq=False)

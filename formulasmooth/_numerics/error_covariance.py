@@ -37,27 +37,29 @@ class ErrorCovariance:
 
     def restored(self, saved: Mapping[str, Any]) -> Self:
         """The same rows, at the estimates that a fit saved among its choices."""
-        return replace(self, correlation=replace(self.correlation, anchor=saved["anchor"])).at(
-            saved["parameters"]
-        )
+        correlation = replace(self.correlation, anchor=saved["anchor"])
+        return replace(self, correlation=correlation).at(saved["parameters"])
 
     def started(self, residuals: Vector) -> Self:
         """Rough estimates, from the residuals of a fit that ignored them."""
         sizes = np.abs(residuals) * np.exp(-self.offset)
         own = replace(self, slopes=np.log(sizes + sizes.mean() / 2) @ self.columns / len(sizes))
         scaled = residuals / own.sd[:, 0]
-        return replace(
-            own, correlation=self.correlation.by_moments(scaled / np.sqrt(np.mean(scaled**2)), True)
-        )
+        correlation = self.correlation.by_moments(scaled / np.sqrt(np.mean(scaled**2)), rough=True)
+        return replace(own, correlation=correlation)
 
     @cached
     def sd(self) -> Matrix:
         """The diagonal of D, as one column."""
         return np.exp(self.offset + self.columns @ self.slopes)[:, None]
 
+    def _over_sd(self, values: Matrix) -> Matrix:
+        columns = values.reshape(len(values), -1)
+        return columns / self.sd if len(self.slopes) or self.offset.any() else columns
+
     def whitened(self, values: Matrix) -> Matrix:
         """A vector or columns, with independent errors."""
-        return self.correlation.raised(values.reshape(len(values), -1) / self.sd, -0.5).reshape(values.shape)
+        return self.correlation.raised(self._over_sd(values), -0.5).reshape(values.shape)
 
     def coloured(self, values: Matrix) -> Matrix:
         """Columns of errors with this covariance, from independent ones."""
@@ -65,8 +67,7 @@ class ErrorCovariance:
 
     def solved(self, values: Matrix) -> Matrix:
         """``inv(V)`` times a vector or columns."""
-        scaled = values.reshape(len(values), -1) / self.sd
-        return (self.correlation.raised(scaled, -1) / self.sd).reshape(values.shape)
+        return self._over_sd(self.correlation.raised(self._over_sd(values), -1)).reshape(values.shape)
 
     def whitened_columns(self, columns: BlockColumns) -> BlockColumns:
         """Every series must lie within one level of each factor, so that a row keeps its levels."""
@@ -86,7 +87,7 @@ class ErrorCovariance:
         in_slopes = self.slopes
         if len(self.slopes):
             in_slopes = -2 * np.einsum("ij,ij->i", columns, self.solved(columns)) @ self.columns
-        return np.append(in_slopes, self.correlation.gradient(columns / self.sd))
+        return np.append(in_slopes, self.correlation.gradient(self._over_sd(columns)))
 
     def information(self) -> Vector:
         """Roughly, the curvature of minus twice the log-likelihood in each parameter."""

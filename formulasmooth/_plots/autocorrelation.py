@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 from scipy.special import ndtri
 
-from formulasmooth._base.errors import Error, proportion, whole
+from formulasmooth._base.errors import Error, whole
 from formulasmooth._numerics.correlations import Series
 from formulasmooth._plots.drawing.canvas import legend, note, single
 from formulasmooth._plots.drawing.looks import COLOURS, GREY, MARKERS, REFERENCE
@@ -17,13 +17,7 @@ from formulasmooth._state.regression import RegressionState
 
 
 def plot_autocorrelation(
-    state: RegressionState,
-    ax: Any,
-    *,
-    x: Any = None,
-    by: Any = None,
-    lags: int | None = None,
-    level: float = 0.95,
+    state: RegressionState, ax: Any, *, x: Any = None, by: Any = None, lags: int | None = None
 ) -> Any:
     """Within the series ``by``, in the order of ``x``. By default they are the fit's, or else the rows."""
     source, rows = state.source.collect(), state.rows
@@ -41,12 +35,12 @@ def plot_autocorrelation(
         at = places + 0.2 * (j - (len(drawn) - 1) / 2)
         ax.vlines(at, 0, heights, color=COLOURS[j], linewidth=1)
         ax.plot(at, heights, MARKERS[j], color=COLOURS[j], markersize=4, label=f"{name} residuals")
-    limits = ndtri(0.5 + proportion("level", level) / 2) / np.sqrt([len(a) for a, _ in pairs])
+    limits = ndtri(0.975) / np.sqrt([len(a) for a, _ in pairs])
     for sign in 1, -1:
         ax.stairs(sign * limits, np.arange(len(pairs) + 1) + 0.5, baseline=None, **REFERENCE)
     ax.axhline(0, color=GREY, linewidth=0.8)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     name_axes(ax, Scale("Lag, in rows of a series"), Scale("Autocorrelation"))
     legend(ax)
-    note(ax, f"Dashed: {100 * level:g}% limits for independent errors.")
+    note(ax, "Dashed: 95% limits for independent errors.")
     return ax

@@ -1,8 +1,4 @@
-"""The rows of a fit whose errors have the covariance V, which is taken as known.
-
-Leaving a row out leaves the others their covariance (Martin 1992, "Leverage, influence and residuals in
-regression models when observations are correlated").
-"""
+"""The rows of a fit whose errors have the covariance V, which is taken as known."""
 
 import math
 from dataclasses import dataclass
@@ -10,38 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from formulasmooth._base import Deferred, Matrix, Undefined, Vector, cached
+from formulasmooth._base import Matrix, Undefined, Vector, cached
+from formulasmooth._engine.mixed.correlated import CorrelatedFit
 from formulasmooth._families.distribution import Distribution
 from formulasmooth._numerics.correlations import Series
-from formulasmooth._numerics.error_covariance import ErrorCovariance
-from formulasmooth._smoothing import Sweep, one_minus
+from formulasmooth._smoothing import one_minus
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.normal import NormalErrors, NormalRows
-
-
-@dataclass(frozen=True, eq=False)
-class CorrelatedFit:
-    """``root`` is what ``ErrorCovariance.fit_root`` gives. Within a series, S is ``root @ duals.T``."""
-
-    errors: ErrorCovariance
-    root: Deferred[Matrix]
-
-    @cached
-    def duals(self) -> Matrix:
-        return self.errors.solved(self.root.value)
-
-    @cached
-    def sweep(self) -> Sweep:
-        """The variance of each fitted value's error at dispersion 1, and its hat value."""
-        root = self.root.value
-        return Sweep(np.empty(0), np.einsum("ij,ij->i", root, root), np.einsum("ij,ij->i", root, self.duals))
-
-    def deletions(self, residuals: Vector) -> tuple[Vector, Vector]:
-        """For each row left out, the rise in its residual, and the squared length of the estimates' move."""
-        precisions = self.errors.correlation.precisions() / self.errors.sd[:, 0] ** 2
-        lengths = np.einsum("ij,ij->i", self.duals, self.duals)
-        surprises = self.errors.solved(residuals) / (precisions * one_minus(lengths / precisions))
-        return self.sweep.hat * surprises, lengths * surprises**2
 
 
 class CorrelatedRows(NormalRows):
@@ -98,9 +69,7 @@ def normalised(rows: Any) -> Vector:
 def require_series(state: FitState) -> None:
     """Refuse a fit whose errors are independent."""
     if not state.design.parsed.series:
-        raise Undefined(
-            f'{state.call} has independent errors. Give it correlation=, such as "ar1(time | id)".'
-        )
+        raise Undefined(f'{state.call} has independent errors. Add correlation=, such as "ar1(time | id)".')
 
 
 def series_of(state: FitState) -> Series:

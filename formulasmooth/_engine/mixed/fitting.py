@@ -73,7 +73,7 @@ def _search(criterion: GroupedDeviance, basis: MixedBasis, extras: Vector) -> Ca
         return again
     if isinstance(criterion, ProfiledDeviance):
         require_unexplained(basis.terms, start.traces)
-    if isinstance(criterion, QuadratureDeviance) or not basis.terms:
+    if isinstance(criterion, QuadratureDeviance | CorrelatedProfile):
         start = approached(criterion, start)
     best, converged, slow = minimise(criterion, start)
     if isinstance(criterion, LaplaceDeviance) and (not converged or is_doubtful(criterion, best)):

@@ -20,9 +20,7 @@ from formulasmooth._terms.components import Layout, lower_triangle
 
 STEP = 1e-5  # of a parameter of the errors; a central difference of V then has ten digits
 FLAT = 1e-9  # of the largest; a smaller eigenvalue of the information is that of unidentified parameters
-REMEDY = (
-    "Its adjustment matters only in small samples. Leave cov= out, for Satterthwaite's degrees of freedom."
-)
+REMEDY = "It matters only in small samples. Leave cov= out, for Satterthwaite's degrees of freedom."
 
 
 class KenwardRoger(NamedTuple):
@@ -110,10 +108,8 @@ def _blocks(
         else:
             weighted = np.concatenate([z.reshape(count, size, -1) for z in effects], axis=2) / errors.sd[rows]
             rotation = (np.linalg.qr(weighted)[0] / errors.sd[rows]).mT
-            x, effects = (
-                rotation @ x,
-                [np.einsum("bri,bilk->brlk", rotation, z, optimize=True) for z in effects],
-            )
+            x = rotation @ x
+            effects = [np.einsum("bri,bilk->brlk", rotation, z, optimize=True) for z in effects]
             covariance = np.eye(x.shape[1])
         derivatives = [(up.blocks(rows) - down.blocks(rows)) / (2 * STEP) for up, down in sides]
         for z, scale in zip(effects, scales, strict=True):

@@ -44,9 +44,8 @@ def combined_gam(
     searched = PenalisedModel.of(model, method)
     if source.design.parsed.series:
         profile = estimated_errors(searched)
-        return _classical_state(
-            whitened := profile.whitened(profile.errors), whitened.maximum(), family, profile
-        )
+        whitened = profile.whitened(profile.errors)
+        return _classical_state(whitened, whitened.maximum(), family, profile)
     optimum = searched.maximum()
     if family.is_joint:
         likelihood = at_estimates(model, optimum.fitted.solution.fit, searched.rows)
@@ -85,9 +84,8 @@ def _classical_state(
         fit = PenalisedFit.at(expected, fit.shrinkage, fit.coefficients[: sum(fit.sizes)])
         working = smooth + score / information
         likelihood = GroupedGlmLikelihood(problem_of(family, frame, y, prior, trials), None, eta)
-    inference = GroupedInference.of(
-        searched, optimum, fit, lambda: np.ones(source.n) if correlated else weights
-    )
+    of_searched = np.ones(source.n) if correlated else weights
+    inference = GroupedInference.of(searched, optimum, fit, lambda: of_searched)
     edf = float(inference.edf.sum())
     df, dispersion = math.inf, 1.0
     if not family.known_dispersion:
@@ -99,11 +97,9 @@ def _classical_state(
     predictor = combined_predictor(replace(dense, df=df, places=()), model, dispersion)
     groups = PenalisedGroups(fit, rows, weights, working, smooth)
     spread = found.dispersion if "ml" in searched.method else math.nan
-    groups.correlated, given = (
-        correlated,
-        maximum.statistics | {"log_likelihood": partial(log_likelihood, spread)},
-    )
+    given = maximum.statistics | {"log_likelihood": partial(log_likelihood, spread)}
     if correlated:
+        groups.correlated = correlated
         given |= correlated_statistics(source, correlated.errors, pearson, maximum.statistics)
     population = (CorrelatedColumns if correlated else OnColumns)(predictor, frame.rows, groups)
     method = method_of(family, frame.design)

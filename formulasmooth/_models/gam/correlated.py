@@ -9,7 +9,7 @@ import numpy as np
 
 from formulasmooth._base import Deferred, Error, Matrix, Vector, cached
 from formulasmooth._engine import NotConverged, PenalisedFit, QuadraticObjective, ResponseRows
-from formulasmooth._engine.mixed.correlated import NO_MAXIMUM, with_errors
+from formulasmooth._engine.mixed.correlated import NO_MAXIMUM, CorrelatedFit, with_errors
 from formulasmooth._engine.mixed.descent import Candidate, approached, minimise
 from formulasmooth._models.gam.variances import PenalisedModel
 from formulasmooth._models.mixed.errors import error_statistics, errors_of
@@ -17,7 +17,6 @@ from formulasmooth._numerics import BlockColumns
 from formulasmooth._numerics.error_covariance import ErrorCovariance
 from formulasmooth._smoothing import recalled
 from formulasmooth._state import InMemory, NormalErrors
-from formulasmooth._state.correlated import CorrelatedFit
 from formulasmooth._terms.components import Layout
 
 ROUNDING = 1e-6  # of the criterion, which the search for the penalties leaves
@@ -45,10 +44,8 @@ class CorrelationProfile:
     def whitened(self, errors: ErrorCovariance) -> PenalisedModel:
         """The model of the whitened rows."""
         own, rows = errors.whitened_columns(self.columns), cast(ResponseRows, self.model.rows)
-        linear, groups = (
-            [rows.linear[0]._replace(x=own.dense, offset=None)],
-            replace(own, dense=own.dense[:, :0]),
-        )
+        linear = [rows.linear[0]._replace(x=own.dense, offset=None)]
+        groups = replace(own, dense=own.dense[:, :0])
         rows = replace(rows, y=errors.whitened(self.y), weights=None, linear=linear, groups=groups)
         objective = QuadraticObjective.of(rows, self.model.start, self.model.objective.unit)
         return replace(self.model, rows=rows, objective=objective)
@@ -81,11 +78,9 @@ def estimated_errors(model: PenalisedModel) -> CorrelationProfile:
     begins at the better of two starts: the correlations about a rough fit and about the mean.
     """
     source = model.model.source.collect()
-    first = CorrelationProfile(model, errors_of(source, cast(ResponseRows, model.rows).groups))
+    first = CorrelationProfile(model, errors_of(source, cast(Any, model.rows).groups.groups))
     if source.design.absorbed and model.method == "ml":
-        raise Error(
-            'With absorbed factors, correlation= needs method="reml", which allows for their effects.'
-        )
+        raise Error('With absorbed factors, correlation= needs method="reml", which allows for them.')
     if not len(first.errors.parameters):
         return first
     if saved := recalled("errors"):

@@ -11,6 +11,7 @@ from formulasmooth._engine.mixed.fitting import VarianceSearch
 from formulasmooth._engine.mixed.kenward_roger import kenward_roger
 from formulasmooth._engine.mixed.laplace import LaplaceDeviance
 from formulasmooth._engine.mixed.quadrature import Integrands, loaded, log_ratios, with_points
+from formulasmooth._families.links import EPS
 from formulasmooth._models.mixed.errors import errors_of
 from formulasmooth._models.mixed.smoothers import PopulationSmoother
 from formulasmooth._numerics import is_nested, split
@@ -46,24 +47,13 @@ class GlsEquations(SmootherEquations):
         return float(np.fmin.reduce(each, initial=self.state.df_residual))
 
     def kenward_roger(self) -> Sandwich:
-        state, predictor = self.state, predictor_of(self.state)
+        state, predictor, root = self.state, predictor_of(self.state), self.own_root
         if not state.call.options["reml"]:
-            raise Error(
-                'cov="KR" adjusts a fit by REML, and this one is not. Refit with fit.update(reml=True).'
-            )
-        columns, layout, root = state.workings.own.criterion.columns, predictor.basis.layout, self.own_root
-        own = getattr(state.workings.likelihood, "correlated", None)
-        errors, unit = (
-            own.errors if own else errors_of(state.source.collect()),
-            self.basis.rotated(self.basis.points[:]),
-        )
-        found = kenward_roger(
-            replace(columns, dense=unit),
-            layout,
-            layout.scales(predictor.components),
-            errors,
-            predictor.reported(root),
-        )
+            raise Error('cov="KR" adjusts a fit by REML, and this one is not. Use fit.update(reml=True).')
+        groups, layout = cast(PopulationSmoother, self.basis).groups, predictor.basis.layout
+        errors = groups.correlated.errors if groups.correlated else errors_of(state.source.collect())
+        columns = replace(groups.points, dense=self.basis.rotated(self.basis.points[:]))
+        found = kenward_roger(columns, layout, groups.scales, errors, predictor.reported(root))
         fewest = np.fmin.reduce(found.combination_df(np.eye(len(root))))
         return Sandwich(state.sigma * root @ found.inflation, "Kenward-Roger", float(fewest), found)
 
@@ -73,19 +63,15 @@ class GlsEquations(SmootherEquations):
         if not all(is_nested(state.frame.rows.codes(term), clusters) for term in state.design.random):
             raise Error('cov="CR2" needs clusters that hold whole groups of every random term. Use cov="KR".')
         require_memory(4 * (clusters.max() + 1) * x.shape[1] ** 2, 'cov="CR2"', "Give cluster= alone.")
-        duals, left = (
-            self.of_residuals(state.rows, np.ones(state.n)).whole(),
-            state.y - self.basis.fit(state.y).values,
-        )
+        duals = self.of_residuals(state.rows, np.ones(state.n)).whole()
+        marginal = state.y - self.basis.fit(state.y).values
         columns, residuals = np.zeros(x.shape), np.zeros(state.n)
         for rows in Series(clusters, np.zeros(state.n)).stacks():
             values, vectors = np.linalg.eigh(x[rows].mT @ duals[rows])
-            lengths, axes = (
-                np.sqrt(np.maximum(values[:, -rows.shape[1] :, None], 0)),
-                vectors.mT[:, -rows.shape[1] :],
-            )
-            along, first = axes @ (duals[rows].mT @ left[rows, None]), rows[:, : x.shape[1]]
-            columns[first], residuals[first, None] = lengths * axes, along / np.maximum(lengths, 1e-8)
+            largest, first = slice(-rows.shape[1], None), rows[:, : x.shape[1]]  # no more than there are rows
+            lengths, axes = np.sqrt(np.maximum(values[:, largest, None], EPS)), vectors.mT[:, largest]
+            columns[first] = lengths * axes
+            residuals[first, None] = axes @ (duals[rows].mT @ marginal[rows, None]) / lengths
         return columns, residuals
 
     def of_residuals(self, rows: FittedRows, residuals: Vector) -> Scores:

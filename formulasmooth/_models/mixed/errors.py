@@ -1,24 +1,17 @@
 """The covariance that ``correlation=`` and a ``gls``'s ``dispersion=`` give the errors, and its report."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from formulasmooth._base import Error, Matrix, listing
-from formulasmooth._formula import label
+from formulasmooth._formula.language.formula import SeriesCall
 from formulasmooth._formula.series import read_series
 from formulasmooth._models.mixed.report import triangle_block
-from formulasmooth._numerics import BlockColumns, is_nested, reduce, solve
-from formulasmooth._numerics.correlations import (
-    Autoregressive,
-    Correlation,
-    Exchangeable,
-    Series,
-    Unstructured,
-)
+from formulasmooth._numerics import GroupColumns, correlations, is_nested, reduce, solve
 from formulasmooth._numerics.error_covariance import ErrorCovariance
 from formulasmooth._report import Block, Text, number
 from formulasmooth._state import InMemory
@@ -29,25 +22,23 @@ MOST_VISITS = 30  # they have 435 correlations
 SPANNED = 1e-8  # of a row's share; columns that leave less of the constant have it in their span
 
 
-def errors_of(source: InMemory, groups: BlockColumns | None = None) -> ErrorCovariance:
+def errors_of(source: InMemory, groups: Sequence[GroupColumns] = ()) -> ErrorCovariance:
     """That of a fit with these grouped columns, before anything is estimated."""
     rows, offset, columns = source.frame.rows, -np.log(source.frame.weights) / 2, np.empty((source.n, 0))
     to_formula = np.empty((0, 1))
     if part := rows.parts.get("dispersion"):
         offset += part.offset_or_zeros()
         columns, to_formula = _dispersion_columns(part[:])
-    correlation = _correlation(source) if rows.design.parsed.series else None
-    if (
-        correlation
-        and groups
-        and not all(is_nested(correlation.series.codes, g.codes) for g in groups.groups)
-    ):
+    if not rows.design.parsed.series:
+        independent = correlations.Correlation(correlations.Series(np.arange(source.n), np.zeros(source.n)))
+        return ErrorCovariance(independent, offset, columns, np.zeros(columns.shape[1]), to_formula)
+    correlation = _correlation(source, rows.design.parsed.series)
+    if not all(is_nested(correlation.series.codes, group.codes) for group in groups):
         raise Error(
             f"The series of correlation={source.call.options['correlation']!r} cross the levels of a random "
             "term or an absorbed factor. Each must lie within one level, as it does with (1 | id) and "
             '"ar1(time | id)". Write a factor that crosses the series as an ordinary term.'
         )
-    correlation = correlation or Correlation(Series(np.arange(source.n), np.zeros(source.n)))
     return ErrorCovariance(correlation, offset, columns, np.zeros(columns.shape[1]), to_formula)
 
 
@@ -58,28 +49,22 @@ def _dispersion_columns(matrix: Matrix) -> tuple[Matrix, Matrix]:
     columns = (matrix - centre)[:, varying.kept] @ varying.inverse * math.sqrt(n)
     whole = solve(reduce(matrix, np.column_stack([columns, np.ones(n)])))
     if whole.rss[-1] > SPANNED * n:
-        raise Error(
-            "The dispersion's formula needs an intercept, which stands for sigma. Take out its 0 or -1."
-        )
+        raise Error("The dispersion needs an intercept, which stands for sigma. Take out its 0 or -1.")
     return columns, whole.padded(whole.coefficients(), len(centre), np.nan)
 
 
-def _correlation(source: InMemory) -> Correlation:
-    call, (codes, times, visits) = (
-        source.design.parsed.series,
-        read_series(source.frame.rows, source.call.table),
-    )
-    assert call
-    series, named = Series(codes, times), f"correlation={call.text!r}"
+def _correlation(source: InMemory, call: SeriesCall) -> correlations.Correlation:
+    codes, times, visits = read_series(source.frame.rows, source.call.table)
+    series, named = correlations.Series(codes, times), f"correlation={call.text!r}"
     if call.kind == "independence":
-        return Correlation(series)
+        return correlations.Correlation(series)
     earlier, later = series.pairs(1)
     if not len(later):
         raise Error(f"Each series of {named} has one row, so no two errors are correlated. Leave it out.")
     if call.kind != "ar1" and len(series.sizes) < 2:
         raise Error(f"The rows of {named} are all of one series, and it needs several.")
     if call.time is None:
-        return Exchangeable(series, np.zeros(1))
+        return correlations.Exchangeable(series, np.zeros(1))
     if len(tied := np.flatnonzero(times[earlier] == times[later])):
         rows = source.index[[earlier[tied[0]], later[tied[0]]]]
         remedy = "" if call.groups else f', or name the series, as in "ar1({call.time.name} | id)"'
@@ -88,39 +73,31 @@ def _correlation(source: InMemory) -> Correlation:
             f"errors would be equal. {len(tied):,} of the rows repeat a time. Average or drop those{remedy}."
         )
     if call.kind == "ar1":
-        return Autoregressive.of(series)
+        return correlations.Autoregressive.of(series)
     if len(visits) > min(MOST_VISITS, len(series.sizes)):
         raise Error(
             f"{named} has {len(visits):,} visits and {len(series.sizes):,} series. A correlation for every "
             f"two visits needs more series than visits, and at most {MOST_VISITS} of those. Use ar1."
         )
-    visits = pd.Index(list(map(label, visits.tolist())), name=visits.name)
-    return Unstructured(series, np.zeros(math.comb(len(visits), 2)), np.eye(len(visits)), visits)
+    return correlations.Unstructured(series, np.zeros(math.comb(len(visits), 2)), None, visits)
 
 
 def error_statistics(errors: ErrorCovariance, choices: Mapping[str, Any]) -> dict[str, Any]:
     """What a fit keeps of the correlation, and its other choices. Visits that never meet have none."""
     own, estimate = errors.correlation, errors.correlation.estimate
-    if isinstance(own, Unstructured):
+    if isinstance(own, correlations.Unstructured):
         together = own.products(np.ones(len(errors.offset))) > 0
         estimate = pd.DataFrame(np.where(together, estimate, np.nan), own.visits, own.visits)
-    choices = {**choices, "errors": {"anchor": own.anchor, "parameters": errors.parameters}}
-    return {
-        "error_correlation": estimate,
-        "series": len(own.series.sizes),
-        "is_at_edge": own.is_at_edge,
-        "choices": choices,
-    }
+    found = {"error_correlation": estimate, "series": len(own.series.sizes), "is_at_edge": own.is_at_edge}
+    return found | {"choices": {**choices, "errors": {"anchor": own.anchor, "parameters": errors.parameters}}}
 
 
 def correlation_blocks(state: RegressionState, title: str = "Correlation of the errors") -> list[Block]:
     """The structure, and its estimate or the lower triangle of those."""
     if not (call := state.design.parsed.series):
         return []
-    title, estimate = (
-        f"{title}: {call.text}, in {state.statistics['series']:,} series",
-        state.statistics["error_correlation"],
-    )
+    title += f": {call.text}, in {state.statistics['series']:,} series"
+    estimate = state.statistics["error_correlation"]
     if isinstance(estimate, pd.DataFrame):
         return [triangle_block(title, list(estimate.index), estimate.to_numpy())]
     return [Text([title, *([] if call.kind == "independence" else [f"Estimate: {number(estimate)}"])])]
@@ -139,4 +116,4 @@ def edge_notes(state: RegressionState) -> list[str]:
         cause = "it is nearly 1. The series may drift like random walks, or hardly vary within themselves"
     else:
         cause = "it is as negative as it can be. The responses of a series may have a fixed total"
-    return [f"The correlation is at the edge of its range: {cause}. Standard errors take it as known."]
+    return [f"The correlation is at the edge of its range: {cause}. Tests may not hold their level."]

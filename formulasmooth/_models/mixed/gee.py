@@ -10,18 +10,13 @@ import numpy as np
 from formulasmooth._base import Deferred, Error, Undefined, Vector, dot, progress, serial_blas
 from formulasmooth._base.choices import FamilyName, LinkName
 from formulasmooth._engine import Estimate, GlmProblem, NotConverged, maximise
+from formulasmooth._engine.mixed.correlated import CorrelatedFit
 from formulasmooth._families import read_response
 from formulasmooth._families.names import family_named
 from formulasmooth._models.glm.model import glm
 from formulasmooth._models.glm.result import GlmFit, family_block, options_for_update
 from formulasmooth._models.mixed.equations import WorkingEquations
-from formulasmooth._models.mixed.errors import (
-    NOT_INDEPENDENT,
-    correlation_blocks,
-    edge_notes,
-    error_statistics,
-    errors_of,
-)
+from formulasmooth._models.mixed.errors import correlation_blocks, edge_notes, error_statistics, errors_of
 from formulasmooth._models.mixed.likelihood import GroupedGlmLikelihood, GroupedGlmRows
 from formulasmooth._models.mixed.model import refuse_separation
 from formulasmooth._models.mixed.result import MixedFit
@@ -30,14 +25,13 @@ from formulasmooth._numerics import triangle_of
 from formulasmooth._numerics.group_columns import totals_by
 from formulasmooth._report import Block, Text, number
 from formulasmooth._results.basis import BasisFit
-from formulasmooth._smoothing import altered
+from formulasmooth._smoothing import altered, recalling
 from formulasmooth._smoothing.least_squares import Oblique
 from formulasmooth._state import Call, Estimates, Feature, InMemory, Method, TermTest
-from formulasmooth._state.correlated import CorrelatedFit, CorrelatedRows
+from formulasmooth._state.correlated import CorrelatedRows
 from formulasmooth._state.generalised import problem_of
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._terms.grouped import Rotation
-from formulasmooth._tools.checks import positions
 
 MOST_STEPS = 100  # an ordinary fit takes about five
 SETTLED = 1e-12  # the squared length of a last step, in standard errors
@@ -53,10 +47,7 @@ METHOD = Method(
     test=TermTest.WALD,
     equations=WorkingEquations,
     errors="clustered by series",
-    lacks={
-        Feature.SELECTION: f"{NO_LIKELIHOOD} Test its terms with fs.anova or fs.drop1.",
-        Feature.SINGLE_CURVE: NOT_INDEPENDENT,
-    },
+    lacks={Feature.SELECTION: f"{NO_LIKELIHOOD} Test its terms with fs.anova or fs.drop1."},
 )
 
 
@@ -105,12 +96,8 @@ class GeeFit(BasisFit):
         state, own = self._state, [] if chosen.name else ["Standard errors: a sandwich over the series"]
         lines = [*own, f"Dispersion: {number(self.dispersion)}", f"Rows: {self.nobs}", *self._dropped_lines()]
         working = correlation_blocks(state, "Working correlation")
-        return [
-            family_block(state, cast(GlmFit, self).success),
-            *working,
-            self._coefficient_table(chosen),
-            Text(lines),
-        ]
+        heading = family_block(state, cast(GlmFit, self).success)
+        return [heading, *working, self._coefficient_table(chosen), Text(lines)]
 
     def _notes(self) -> list[str]:
         notes = super()._notes() + edge_notes(self._state)
@@ -150,26 +137,18 @@ def gee(
     {'(Intercept)': 0.0063, 'Time': 0.0025}
     """
     options = {"family": family, "correlation": correlation, "link": link, "theta": theta, "power": power}
-    call, chosen = (
-        Call.of(gee, formula, data, weights, env, **options),
-        family_named(family, link, theta=theta, power=power),
-    )
+    call = Call.of(gee, formula, data, weights, env, **options)
+    chosen = family_named(family, link, theta=theta, power=power)
     if correlation is None:
-        raise Error(
-            'gee needs the series and their working correlation, as in correlation="exchangeable(id)".'
-        )
+        raise Error('gee needs the series and their working correlation, as in "exchangeable(id)".')
     if chosen.name == "student_t":
-        raise Error(
-            'gee uses only the variance of a family, and that of "student_t" is constant. Use "gaussian".'
-        )
+        raise Error('gee uses only the variance, which for "student_t" is constant. Use "gaussian".')
+    read = call.frame(response="any", correlation=correlation)
     if chosen.name == "beta":
         chosen = family_named("quasibinomial", link)
-    read = call.frame(response="any", correlation=correlation)
-    if not chosen.is_exponential:
-        used = call.table.take(positions(read.rows))
-        chosen = family_named(
-            family, link, power=glm(formula, used, family, link=link, weights=read.weights, env=env).power
-        )
+    elif not chosen.is_exponential:
+        with recalling({"frame": read}):  # so that it has the same rows
+            chosen = family_named(family, link, power=glm(formula, data, family, link=link).power)
     frame, *response = read_response(chosen, read)
     return GeeFit(_state(InMemory(call, frame), *maximise(problem_of(chosen, frame, *response))))
 
@@ -181,9 +160,7 @@ def _state(source: InMemory, problem: GlmProblem, start: Estimate) -> Regression
     errors, plain = errors_of(source), problem.working_smoother(start, problem.order)
     series, eta, estimates = errors.correlation.series, problem.linear_predictor(start), plain.estimates
     if len(series.sizes) < 2 or not plain.root.size:
-        raise Error(
-            f"{source.call} needs a coefficient, and several series for its sandwich. Use fs.gls or fs.gam."
-        )
+        raise Error("gee needs a coefficient, and several series for its sandwich. Use fs.gls or fs.gam.")
     x = np.ascontiguousarray(Rotation(plain.factor.shift, plain.root).of(plain.points))
     for _ in progress(range(MOST_STEPS), None, "Iterating"):
         with np.errstate(all="ignore"):  # a step may leave the family's range
@@ -205,13 +182,8 @@ def _state(source: InMemory, problem: GlmProblem, start: Estimate) -> Regression
     smoother = Oblique(plain, plain.root @ to_unit, duals @ to_unit, estimates)
     likelihood = WorkingLikelihood(problem, start, eta, CorrelatedFit(errors, Deferred(lambda: x @ to_unit)))
     scores = totals_by(series.codes, smoother.duals * residuals[:, None], len(series.sizes))
-    root, given = Deferred.of(smoother.root @ triangle_of(scores).T), error_statistics(errors, {})
-    given |= {
-        "deviance": dot(problem.weights, deviances),
-        "dispersion": dispersion,
-        "log_likelihood": math.nan,
-    }
-    state = solved_state(
-        workings_of(source, METHOD, smoother, likelihood=likelihood), root, start.rank, **given
-    )
+    given = error_statistics(errors, {}) | {"dispersion": dispersion, "log_likelihood": math.nan}
+    workings = workings_of(source, METHOD, smoother, likelihood=likelihood)
+    root, deviance = Deferred.of(smoother.root @ triangle_of(scores).T), dot(problem.weights, deviances)
+    state = solved_state(workings, root, start.rank, deviance=deviance, **given)
     return replace(state, predictor=replace(state.linear, df=math.inf))

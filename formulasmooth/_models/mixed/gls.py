@@ -19,15 +19,9 @@ from formulasmooth._results.basis import BasisFit
 from formulasmooth._results.regression import GLANCE
 from formulasmooth._state import Call, Estimates, Feature, InMemory, predictor_of
 
-METHOD = replace(
-    LINEAR,
-    curve=None,
-    plots=None,
-    lacks={
-        Feature.SIMULTANEOUS_INTERVAL: 'Each row has its own df. Use "confidence", or fs.gam.',
-        Feature.SINGLE_CURVE: NOT_INDEPENDENT,
-    },
-)
+NO_BAND = 'Each row has its own degrees of freedom. Use "confidence", or fs.gam.'
+LACKS = {Feature.SIMULTANEOUS_INTERVAL: NO_BAND, Feature.SINGLE_CURVE: NOT_INDEPENDENT}
+METHOD = replace(LINEAR, curve=None, plots=None, lacks=LACKS)
 
 
 class GlsFit(BasisFit):
@@ -61,11 +55,9 @@ class GlsFit(BasisFit):
             names, cells = list(self.dispersion_coef.index), [together(self.dispersion_coef.to_numpy())]
             spread.append(TableBlock("Coefficients for the log of the errors' sd:", names, cells))
         heading = report.linear_heading(state, "Generalised least squares", chosen)
-        sigma = Text(
-            [f"Residual standard error: {number(self.sigma)}", f"Rows: {self.nobs}", *self._dropped_lines()]
-        )
-        errors = [*correlation_blocks(state), *spread]
-        return [*heading, report.scaled_residuals(state), *errors, self._coefficient_table(chosen), sigma]
+        foot = [f"Residual standard error: {number(self.sigma)} on {self.nobs} rows", *self._dropped_lines()]
+        errors = [report.scaled_residuals(state), *correlation_blocks(state), *spread]
+        return [*heading, *errors, self._coefficient_table(chosen), Text(foot)]
 
     def _notes(self) -> list[str]:
         return super()._notes() + edge_notes(self._state)
@@ -102,13 +94,8 @@ def gls(
     >>> round(fit.correlation, 2)
     0.96
     """
-    options = {
-        "correlation": correlation,
-        "dispersion": dispersion,
-        "reml": one_of("reml", reml, (True, False)),
-    }
-    call, parts = (
-        Call.of(gls, formula, data, weights, env, **options),
-        with_parts(family_named("gaussian", None), dispersion=dispersion)[1],
-    )
+    one_of("reml", reml, (True, False))
+    _, parts = with_parts(family_named("gaussian", None), dispersion=dispersion)
+    options = {"correlation": correlation, "dispersion": dispersion, "reml": reml}
+    call = Call.of(gls, formula, data, weights, env, **options)
     return GlsFit(linear_state(InMemory.of(call, parts=parts, correlation=correlation), METHOD))

@@ -37,7 +37,7 @@ from formulasmooth._models.solved import reported, workings_of
 from formulasmooth._numerics import BlockColumns, column_norms, triangle_of
 from formulasmooth._smoothing import LeastSquares, recalled
 from formulasmooth._state import Call, Feature, InMemory, Likelihood, Method, NormalErrors, TermTest, predict
-from formulasmooth._state.correlated import CorrelatedErrors, CorrelatedFit
+from formulasmooth._state.correlated import CorrelatedErrors
 from formulasmooth._state.generalised import problem_of
 from formulasmooth._state.mixed import MixedPredictor
 from formulasmooth._state.projection import project, warn_if_doubtful
@@ -135,13 +135,8 @@ def linear_state(source: InMemory, method: Method) -> RegressionState:
     residuals, given = y - columns.dense @ start, frame.weights if frame.weighted else None
     criterion, extras = ProfiledDeviance(basis.layout, columns, residuals, given, reml), np.empty(0)
     if frame.design.parsed.series or not basis.terms:
-        errors, rough = errors_of(source, columns), criterion.at(basis.layout.start(), extras, None)
-        left = residuals - columns.times(rough.solution.coefficients) if rough else residuals
-        errors = errors.restored(saved) if (saved := recalled("errors")) else errors.started(left)
-        criterion, extras = (
-            CorrelatedProfile(basis.layout, columns, residuals, None, reml, errors),
-            errors.parameters,
-        )
+        criterion = correlated = CorrelatedProfile.of(criterion, errors_of(source, columns.groups))
+        extras = correlated.errors.parameters
     search = fitting.optimum_of(criterion, basis, extras)
     # The REML criterion depends on the fixed effects' units, which the orthonormal columns have lost.
     units = -2 * float(np.log(np.abs(fixed.solution.inverse.diagonal())).sum()) if reml else 0.0
@@ -230,9 +225,8 @@ def glmer(
     likelihood = GroupedGlmLikelihood(replace(problem, family=chosen), estimate, eta)
     source, working = InMemory(call, frame), eta - problem.offset + mode.density.score[0] / mode.weights
     misfit = mode.penalty - 2 * likelihood.log_likelihood(source, -2 * mode.density.log.sum())
-    return MixedFit(
-        _state(source, GENERALISED, likelihood, basis, search, fixed, mode.weights, working, misfit)
-    )
+    state = _state(source, GENERALISED, likelihood, basis, search, fixed, mode.weights, working, misfit)
+    return MixedFit(state)
 
 
 def refuse_separation(names: Any, estimates: Vector) -> None:
@@ -317,18 +311,13 @@ def _state(
     parameters = fixed.root.shape[1] + optimum.variances + likelihood.family.extra_parameters
     given: dict[str, Any] = {"choices": {**fitting.choices_of(optimum), "quadrature": criterion.points}}
     if isinstance(criterion, CorrelatedProfile):
-        errors, triangle = criterion.errors.at(optimum.extras), variances.fixed_triangle
-        groups.correlated = CorrelatedFit(
-            errors, Deferred(lambda: criterion.fit_root(errors, groups.elimination, triangle))
-        )
+        groups.correlated = criterion.fitted(optimum, lambda: groups.elimination)
         likelihood, parameters = CorrelatedErrors(groups.correlated), parameters + len(optimum.extras)
-        given = error_statistics(errors, given["choices"])
+        given = error_statistics(groups.correlated.errors, given["choices"])
     population = PopulationSmoother(fixed, groups, variances.fixed_triangle)
     workings = workings_of(source, method, groups, likelihood=likelihood, own=search)
-    random = GroupedEffects(criterion.columns, scales, both)
-    workings = replace(
-        workings, of_coefficients=population, points=basis.columns, random=random if basis.terms else None
-    )
+    random = GroupedEffects(criterion.columns, scales, both) if basis.terms else None
+    workings = replace(workings, of_coefficients=population, points=basis.columns, random=random)
     statistics = statistics_of(
         workings,
         parameters=parameters,  # lme4: npar
@@ -342,14 +331,13 @@ def _state(
         fields["covariance"] = Deferred(
             lambda: fixed.root @ triangle_of(search.curvature.fixed_root.T.copy()).T
         )
+    reused = None if groups.correlated else linear
     predictor = MixedPredictor(
         **fields,
         basis=basis,
         effects=both,
         variances=variances,
-        products=Deferred(
-            lambda: linear.products[0] if linear and not groups.correlated else groups.products
-        ),
+        products=Deferred(lambda: reused.products[0] if reused else groups.products),
         satterthwaite=Deferred(lambda: Satterthwaite.of(search.curvature, linear.df)) if linear else None,
     )
     return state_of(statistics, predictor)

@@ -8,11 +8,11 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from formulasmooth._base import Mask, Matrix, Positions, Vector, cached
+from formulasmooth._engine.mixed.correlated import CorrelatedFit
 from formulasmooth._numerics import BlockColumns, CrossProducts, Elimination, by_factor, split, triangle_of
 from formulasmooth._numerics.nested import penalised_products
 from formulasmooth._smoothing import BasisSmoother, LeastSquares, Smoother, Sweep, Where
 from formulasmooth._state import FittedRows
-from formulasmooth._state.correlated import CorrelatedFit
 
 
 class GroupSmoother(Smoother):

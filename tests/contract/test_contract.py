@@ -5,6 +5,7 @@ import pickle
 import re
 import sys
 from dataclasses import KW_ONLY, dataclass, field
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,7 @@ PENALISED = ("smoother_matrix", "interval")  # what a lasso lacks
 LINK_SLOPES = {"log": lambda mu: 1 / mu, "logit": lambda mu: 1 / (mu * (1 - mu))}
 
 
-@dataclass
+@dataclass(eq=False)
 class Case:
     """A model, and the properties that decide which tests apply to it."""
 
@@ -203,6 +204,12 @@ def answers(case, fit, new=NEW):
     return found | {"glance": fit.glance().astype(float), "predict": fit.predict(new, interval=interval)}
 
 
+@cache
+def usual_answers(case, paths):
+    """The answers of the fit to ``DATA``. ``paths`` must name those in force, as each has its own."""
+    return answers(case, case.fit(DATA))
+
+
 def assert_same_answers(case, got, want):
     for name in want:
         assert_allclose(got[name], want[name], rtol=case.tolerance, atol=case.tolerance, err_msg=name)
@@ -221,6 +228,7 @@ def paths(request, monkeypatch):
     if request.param == "fast paths":
         monkeypatch.setattr(compiling, "WORTH_COMPILING", -1)
         monkeypatch.setattr(local, "SMALL_JOB", 0)
+    return request.param
 
 
 def test_every_regression_model_has_a_case():
@@ -309,12 +317,13 @@ def test_a_row_moved_to_its_leave_one_out_prediction_is_fitted_exactly(case):
 
 @where()
 def test_row_order_changes_nothing(case, paths):
-    assert_same(case, case.fit(DATA.sample(frac=1, random_state=1)), case.fit(DATA))
+    shuffled = case.fit(DATA.sample(frac=1, random_state=1))
+    assert_same_answers(case, answers(case, shuffled), usual_answers(case, paths))
 
 
 @where()
 def test_block_size_changes_nothing(case, paths, monkeypatch):
-    want, blocks, newly_split = answers(case, case.fit(DATA)), threads.blocks, []
+    want, blocks, newly_split = usual_answers(case, paths), threads.blocks, []
 
     def thirds(n, size):
         parts = blocks(n, min(size, max(1, -(-n // 3))))
@@ -380,9 +389,10 @@ def test_a_pickle_gives_the_same_answers(case, paths):
     fit = case.fit(DATA.assign(unused="private remark"))
     stored = pickle.dumps(fit)
     assert b"private remark" not in stored
-    assert_same(case, pickle.loads(stored), fit)
+    want = answers(case, fit)
+    assert_same_answers(case, answers(case, pickle.loads(stored)), want)
     assert str(pickle.loads(pickle.dumps(fit)).summary()) == str(fit.summary())
-    assert_same(case, pickle.loads(stored).update(), fit)
+    assert_same_answers(case, answers(case, pickle.loads(stored).update()), want)
 
 
 @where()
@@ -393,7 +403,7 @@ def test_units_and_origin_change_nothing(case, unit, origin):
 
     bandwidth = case.options.get("bandwidth")
     fit = case.fit(moved(DATA), **({} if bandwidth is None else {"bandwidth": np.multiply(bandwidth, unit)}))
-    assert_same(case, fit, case.fit(DATA), moved(NEW))
+    assert_same_answers(case, answers(case, fit, moved(NEW)), usual_answers(case, "as chosen"))
 
 
 def predicted(fit, new, **how):

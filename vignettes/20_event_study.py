@@ -54,11 +54,18 @@ by_year.plot("coefficients", cluster="state");
 # part of that rise to the law.
 
 # %%
-fs.lm("log(violent) ~ law | state + year", cohort).tidy(cluster="state").round(3)
+single = fs.lm("log(violent) ~ law | state + year", cohort)
+single.tidy(cluster="state").round(3)
 
 # %% [markdown]
 # It is 0.093, although no year under the law is clearly above 1995. With only five treated states, clustered
-# errors tend to be too small, so read these limits as rough.
+# errors tend to be too small. `cov="CR2"` corrects them, and gives each test its own degrees of freedom.
+
+# %%
+single.tidy(cluster="state", cov="CR2").round(3)
+
+# %% [markdown]
+# The error grows a little, and the 27 states give only 6 degrees of freedom. The figure's limits are rough.
 #
 # ## All cohorts, by years since the law
 #

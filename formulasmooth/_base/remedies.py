@@ -81,6 +81,8 @@ REMEDIES: dict[str, str | tuple[str, ...]] = {
     "fs.betareg": 'fs.glm(formula, data, "beta")',
     "fs.bam": "fs.gam",
     "fs.lme": "fs.lmer",
+    "fs.geeglm": 'fs.gee(formula, data, family, "exchangeable(id)")',
+    "fs.mmrm": 'fs.gls(formula, data, "unstructured(visit | id)", dispersion="~ visit")',
     "fs.ols": "fs.lm",
     "fs.feols": 'fs.lm("y ~ x | firm + year", data)',
     "fs.glmnet": "fs.lasso",

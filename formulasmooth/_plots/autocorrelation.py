@@ -10,7 +10,7 @@ from scipy.special import ndtri
 from formulasmooth._base.errors import Error, whole
 from formulasmooth._numerics.correlations import Series
 from formulasmooth._plots.drawing.canvas import legend, note, single
-from formulasmooth._plots.drawing.looks import COLOURS, GREY, MARKERS, REFERENCE
+from formulasmooth._plots.drawing.looks import COLOURS, GREY, GUIDE, MARKERS
 from formulasmooth._plots.drawing.scales import Scale, name_axes
 from formulasmooth._state.correlated import normalised, series_of
 from formulasmooth._state.regression import RegressionState
@@ -37,10 +37,11 @@ def plot_autocorrelation(
         ax.plot(at, heights, MARKERS[j], color=COLOURS[j], markersize=4, label=f"{name} residuals")
     limits = ndtri(0.975) / np.sqrt([len(a) for a, _ in pairs])
     for sign in 1, -1:
-        ax.stairs(sign * limits, np.arange(len(pairs) + 1) + 0.5, baseline=None, **REFERENCE)
+        ax.stairs(sign * limits, np.arange(len(pairs) + 1) + 0.5, baseline=None, **GUIDE)
     ax.axhline(0, color=GREY, linewidth=0.8)
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     name_axes(ax, Scale("Lag, in rows of a series"), Scale("Autocorrelation"))
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    ax.margins(y=0.25)  # room for the legend
     legend(ax)
-    note(ax, "Dashed: 95% limits for independent errors.")
+    note(ax, "Dotted: 95% limits for independent errors.")
     return ax

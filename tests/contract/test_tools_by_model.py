@@ -12,6 +12,7 @@ LOCAL = {"loess", "locpoly", "spline", "knn"}
 NO_LIKELIHOOD = {"lda", "qda", "knn classes"}
 CLASSIFIERS = {"logistic", "multinomial", "ordinal", "clmm", "ordinal gam", "multinomial gam", *NO_LIKELIHOOD}
 JOINT = {"zero=", "beta", "gam, dispersion=", "gamma glmer"}
+CORRELATED = {"gls", "gee", "lmer, correlation=", "gam, correlation="}
 SURVIVAL = {"coxph", "penalised coxph", "survreg", "clogit"}
 NOT_LEAST_SQUARES = set(MODELS) - {"lm", "absorbed", "absorbed slopes", "survfit"}
 
@@ -34,19 +35,33 @@ REFUSED = {
     "fit.hatvalues": NO_HAT_VALUES,
     "fit.edf": NO_RESPONSE,
     "fit.confint": NO_ERRORS,
-    "cov=": NO_ERRORS | {"neither a row nor part of a group has a score": {"glmer", "gamma glmer", "clmm"}},
+    "cov=": NO_ERRORS
+    | {
+        "neither a row nor part of a group has a score": {"glmer", "gamma glmer", "clmm"},
+        "cannot be taken one by one": CORRELATED,
+    },
     "cluster=": NO_ERRORS,
     "strata=": NO_ERRORS,
     "exponentiate=": NO_COEFFICIENTS,
     "interval=": CHOSEN,
     "fit.influence": NO_HAT_VALUES,
-    "fit.simulate": {"assumes nothing of the spread": {"rq"}, "how rows are censored": SURVIVAL} | ENDOGENOUS,
+    "fit.simulate": {
+        "assumes nothing of the spread": {"rq"},
+        "how rows are censored": SURVIVAL,
+        "has no likelihood": {"gee"},
+    }
+    | ENDOGENOUS,
     "rows=False": {"predicts from its rows": {*LOCAL, "knn classes", "density", "survfit"}},
     "anova": NO_TERM_TESTS,
     "anova of two": NO_TESTS,
     "drop1": NO_TERM_TESTS,
     "add1": NO_TERM_TESTS,
-    "step": NO_TERM_TESTS | {"maximises no likelihood": {"rlm"}, "Two stages have no": {"instruments"}},
+    "step": NO_TERM_TESTS
+    | {
+        "has no likelihood": {"gee"},
+        "maximises no likelihood": {"rlm"},
+        "Two stages have no": {"instruments"},
+    },
     "subsets": {"ranks and bounds models by their sums of squares": NOT_LEAST_SQUARES},
     "linear_hypothesis": NO_ERRORS,
     "delta_method": NO_ERRORS,
@@ -67,13 +82,15 @@ REFUSED = {
             "logistic gam",
             "absorbed gam",
             "glmer",
+            "gee",
             "lasso",
             "density",
             *JOINT,
             *SURVIVAL,
             *CLASSIFIERS,
         },
-        "Each group has its own": {"lmer", "gamm"},
+        "Each group has its own": {"lmer", "gamm", "lmer, correlation="},
+        "not independent with one variance": {"gls", "gam, correlation="},
     },
     "coef_table": NO_COEFFICIENTS,
 }

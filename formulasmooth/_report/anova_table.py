@@ -181,9 +181,7 @@ class EstimateTable(AnovaTable):
 
 def _on_text(escape: Callable[[str], str]) -> Callable[[Any], Any]:
     """The escape, for any label or cell. Numbers and gaps are left for pandas to format."""
-    return lambda value: (
-        value if is_number(value) or (is_scalar(value) and pd.isna(value)) else escape(str(value))
-    )
+    return lambda cell: cell if is_number(cell) or (is_scalar(cell) and pd.isna(cell)) else escape(str(cell))
 
 
 def _escaped(table: pd.DataFrame, escape: Callable[[Any], Any]) -> pd.DataFrame:
@@ -236,8 +234,4 @@ def _cells(column: pd.Series, title: str, plain: bool) -> list[str]:
 
 
 anova_table = AnovaTable.of
-
-
-def printed(frame: pd.DataFrame) -> AnovaTable:
-    """The frame as a plain table: one with no heading, which prints under the names of its columns."""
-    return AnovaTable(frame)
+printed = AnovaTable  # a plain table: one with no heading, which prints under the names of its columns

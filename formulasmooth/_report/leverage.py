@@ -42,7 +42,6 @@ def largest(labels: Any, values: Vector, above: float = -np.inf) -> list[tuple[A
 
 
 def leverage(labels: Any, hat: Vector, cooks: Vector, mean_hat: float) -> Leverage:
-    """Summarise the rows' hat values and Cook's distances."""
     cutoff = 2 * mean_hat * (1 + TIE)
     high = int(np.count_nonzero(hat > cutoff))
     return Leverage(cutoff, high, largest(labels, hat, cutoff), largest(labels, cooks))

@@ -47,8 +47,7 @@ class Summary:
     def __repr__(self) -> str:
         return self.to_text()
 
-    def _repr_html_(self) -> str:
-        return self.to_html()
+    _repr_html_ = to_html
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -62,11 +62,8 @@ class BoxCox:
     _profile: PowerProfile
 
     def __repr__(self) -> str:
-        lower, upper = self.limits
-        return (
-            f"Box-Cox power of {self._profile.state.design.response}: {self.power:.3f}, "
-            f"with {100 * self.level:g}% limits {lower:.3f} and {upper:.3f}"
-        )
+        limits = f"{100 * self.level:g}% limits {self.limits[0]:.3f} and {self.limits[1]:.3f}"
+        return f"Box-Cox power of {self._profile.state.design.response}: {self.power:.3f}, with {limits}"
 
     @public
     def profile(self, powers: Any = None) -> pd.Series:

@@ -32,7 +32,6 @@ def require_fits(function: str, fits: Sequence[Any]) -> list[FitState]:
 
 
 def require_response(function: str, fit: Any) -> FitState:
-    """The state of a fit that has a response."""
     [state] = require_fits(function, [fit])
     if state.design.response is None:
         raise Error(

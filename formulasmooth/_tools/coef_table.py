@@ -125,7 +125,6 @@ class _Style(NamedTuple):
 
 
 def _selected(states: Sequence[FitState], keys: list[Key], keep: Any, drop: Any) -> list[Key]:
-    """The rows to show."""
     members = {name: {name} for name, _ in keys}
     for state in states:
         coefficients = coefficients_of(state)
@@ -159,19 +158,16 @@ def _renamed(rows: list[tuple[str, list[str]]], rename: Any) -> tuple[list[str],
 
 def _foot(fit: Fit, digits: int) -> dict[str, str]:
     """What stands below the coefficients."""
-    facts = fit._state.predictor.table_rows().items()
+    method, facts = fit._state.method, fit._state.predictor.table_rows().items()
+    if method.additive_errors:
+        names = ["r_squared", "adj_r_squared"] if method.unpenalised else ["r_squared"]
+    else:  # a glm's share of deviance explained is not what readers know as R-squared
+        names = ["log_likelihood" if Feature.FITTED_MEAN in method.lacks else "deviance"]
     own = {name: value if isinstance(value, str) else _decimal(value, digits) for name, value in facts}
-    measures = {MEASURES[name]: getattr(fit, name, math.nan) for name in _measures(fit._state)}
+    measures = {MEASURES[name]: getattr(fit, name, math.nan) for name in (*names, "aic")}
     shown = {text: _decimal(value, digits) for text, value in measures.items() if not math.isnan(value)}
     events = {"Events": degrees(fit.events)} if hasattr(fit, "events") else {}
     return own | {"Observations": degrees(fit.nobs)} | events | shown
-
-
-def _measures(state: FitState) -> list[str]:
-    """The measures to show. A glm's share of deviance explained is not what readers know as R-squared."""
-    if not state.method.additive_errors:
-        return ["log_likelihood" if Feature.FITTED_MEAN in state.method.lacks else "deviance", "aic"]
-    return ["r_squared", "adj_r_squared", "aic"] if state.method.unpenalised else ["r_squared", "aic"]
 
 
 def _each(argument: str, values: Any, count: int) -> list[Any]:

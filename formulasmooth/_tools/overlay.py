@@ -75,10 +75,8 @@ def overlay(
     if labels is not None and not (is_list and len(labels) == len(fits)):
         raise Error(f"labels must be a list with a name for each of the {len(fits)} fits, not {labels!r}.")
     if truth is not None and (sweeps or not callable(truth)):
-        raise Error(
-            "truth= goes with fits, and must be a function from a frame to true means, "
-            "such as lambda d: 2 * d['x']."
-        )
+        rule = "must be a function from a frame to true means, such as lambda d: 2 * d['x']"
+        raise Error(f"truth= goes with fits, and {rule}.")
     from formulasmooth._plots.overlay import OverlayOptions, draw
     from formulasmooth._plots.tuning import plot_sweeps  # matplotlib is slow to import
 

@@ -158,10 +158,8 @@ class ClassScale:
                 "fs.slopes, and fs.means without type=, give probabilities."
             )
         elif (eta < LEAST_SCORE / 2).any():
-            raise Error(
-                "A class with a prior of 0 has no finite log odds. Leave out type= and exponentiate= to get "
-                "probabilities, or fit without that class."
-            )
+            remedy = "Leave out type= and exponentiate= to get probabilities, or fit without that class."
+            raise Error(f"A class with a prior of 0 has no finite log odds. {remedy}")
         else:
             values, weights = eta @ self.weights.T, self.weights[None]
         return form.tangents(rows, values, weights)

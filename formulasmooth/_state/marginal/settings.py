@@ -32,10 +32,10 @@ class Settings(DataColumns[DataColumn]):
         self.rows = state.frame.rows
         if design.random_smooths:
             self.rows = replace(self.rows, values=self.rows.values | codes, population=not groups_named)
-        self.predictors = [name for name in self.predictors if name in fixed]
+        self.in_terms = [name for name in self.predictors if name in fixed]
         if not state.design.absorbed:  # the columns that only random terms read play no part
             self.needed = [name for name in self.needed if name in fixed]
-        self.in_terms, self.absorbed = self.predictors, [name for name in self.needed if name not in fixed]
+        self.absorbed = [name for name in self.needed if name not in fixed]
         self.predictors = [*self.in_terms, *self.absorbed]
         sloped = [name for own in design.absorbed if own.origins for name in (*own.variables, *own.origins)]
         if varied := sorted(self.columns_of(sloped) & (mentioned | fixed)):

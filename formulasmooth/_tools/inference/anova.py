@@ -70,9 +70,8 @@ def anova(
     states = require_fits("anova", fits)
     if len(fits) > 1:
         if type not in (None, 1):
-            raise Error(
-                "type= chooses how the terms of one model are tested. Leave it out to compare several models."
-            )
+            remedy = "Leave it out to compare several models."
+            raise Error(f"type= chooses how the terms of one model are tested. {remedy}")
         for each in states:
             each.require(Feature.ANALYSIS_OF_VARIANCE)
         same_rows_and_response(states)

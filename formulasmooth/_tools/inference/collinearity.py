@@ -79,9 +79,8 @@ def vif(fit: Fit) -> pd.DataFrame:
         raise Error(f"vif needs a model with ordinary predictors, and {fit.formula!r} has none.{advice}")
     parts = [part for part in parts_of(state) if part.design.terms]
     if any(np.isinf(values[part.columns]).any() for part in parts):
-        raise Error(
-            "Under separation some coefficients have no variance to inflate. Drop the terms at fault."
-        )
+        remedy = "Drop the terms at fault."
+        raise Error(f"Under separation some coefficients have no variance to inflate. {remedy}")
     logs, df = np.hstack([_inflation(estimates, part) for part in parts])
     with np.errstate(over="ignore"):  # with hundreds of columns, the determinant can overflow
         columns = {"gvif": np.exp(logs), "df": df.astype(int), "adjusted": np.exp(logs / (2 * df))}
@@ -152,20 +151,14 @@ def concurvity(fit: BasisFit, full: bool = True) -> pd.DataFrame:
     """
     state = cast(RegressionState, require_fits("concurvity", [fit])[0])
     if not (state.coefficients and state.coefficients.smooths):
-        raise Error(
-            f"Concurvity is the overlap among a gam's smooths, and {state.call} has none. For that of "
-            "ordinary terms, use fs.vif."
-        )
+        remedy = "For that of ordinary terms, use fs.vif."
+        raise Error(f"Concurvity is the overlap among a gam's smooths, and {state.call} has none. {remedy}")
     if state.predictor.labels:
-        raise Error(
-            "Concurvity is that of the columns of one linear predictor. Find it from fs.gam of one class "
-            'against the rest, with family="binomial".'
-        )
+        remedy = 'Find it from fs.gam of one class against the rest, with family="binomial".'
+        raise Error(f"Concurvity is that of the columns of one linear predictor. {remedy}")
     if state.design.absorbed:
-        raise Error(
-            "Concurvity needs a column for each level of the absorbed factors. Write them as terms, as in "
-            "'y ~ s(x) + factor(g)'."
-        )
+        remedy = "Write them as terms, as in 'y ~ s(x) + factor(g)'."
+        raise Error(f"Concurvity needs a column for each level of the absorbed factors. {remedy}")
     x = reduce(state.points(state.frame.rows), intercept=state.design.intercept).about(0).x
     every, estimates = np.arange(x.shape[1]), np.nan_to_num(state.coefficients.basis_estimates)
     terms = {"para": every[:1]} if state.design.column_names else {}

@@ -115,10 +115,8 @@ def ends_of(scope: Any) -> tuple[str | None, ...]:
         ends = tuple(scope) if isinstance(scope, list | tuple) else (None, scope)
     ends = tuple(map(as_formula, ends))
     if len(ends) != 2 or not all(isinstance(end, str | None) for end in ends):
-        raise Error(
-            'scope must be the largest model, such as "~ . + z", or (lower, upper) as formulas or fits, '
-            f"not {scope!r}."
-        )
+        forms = 'the largest model, such as "~ . + z", or (lower, upper) as formulas or fits'
+        raise Error(f"scope must be {forms}, not {scope!r}.")
     return ends
 
 
@@ -174,10 +172,9 @@ def formulas_without(frame: ModelFrame, call: Call, held: Mask) -> dict[str, str
 
 def scope_without(frame: ModelFrame, scope: str, held: Mask) -> str:
     """The same for the parts that a scope names, as a scope."""
-    design = frame.design
-    texts = {"": design.formula} | {part: own.formula for part, own in design.parts.items()}
-    texts |= _supported(frame, held)
-    return "; ".join(f"{part} {texts[part]}".strip() for part in by_part(scope, design))
+    designs = {"": frame.design, **frame.design.parts}
+    texts = {part: own.formula for part, own in designs.items()} | _supported(frame, held)
+    return "; ".join(f"{part} {texts[part]}".strip() for part in by_part(scope, frame.design))
 
 
 def _smooth_without(call: SmoothCall, constant: set[str], formula: str) -> str:

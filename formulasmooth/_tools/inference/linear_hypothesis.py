@@ -128,9 +128,8 @@ def _system(hypothesis: Any, rhs: Any, names: Sequence[str], index: pd.Index) ->
             sides = np.broadcast_to(0 if rhs is None else rhs, len(matrix))
             system = np.column_stack([matrix, sides]).astype(float)
         except (TypeError, ValueError) as error:
-            raise Error(
-                "The hypothesis must be equations in text, or a matrix of numbers with an rhs for each row."
-            ) from error
+            forms = "equations in text, or a matrix of numbers with an rhs for each row"
+            raise Error(f"The hypothesis must be {forms}.") from error
         if (width := matrix.shape[1]) != len(names):
             raise Error(f"The hypothesis has {width} columns, but the fit has {len(names)} coefficients.")
     if not np.isfinite(system).all():
@@ -143,10 +142,8 @@ def _require_independent(matrix: Matrix) -> None:
         size = np.abs(matrix).max(axis=axis, keepdims=True, initial=0.0)
         matrix = matrix / np.where(size > 0, size, 1)
     if np.linalg.matrix_rank(matrix) < len(matrix):
-        raise Error(
-            "An equation in the hypothesis involves no coefficient, or repeats or contradicts the others. "
-            "Leave it out."
-        )
+        fault = "involves no coefficient, or repeats or contradicts the others"
+        raise Error(f"An equation in the hypothesis {fault}. Leave it out.")
 
 
 def _equation(row: Matrix, names: Sequence[str]) -> str:
@@ -173,9 +170,8 @@ def equations(text: str, names: Sequence[str]) -> Matrix:
             hint = f"Did you mean {' or '.join(near)}?" if near else f"They are {listing(names, 12)}."
             if not any(set(name) & set(",;<>") for name in names) and set(unread) & set(",;<>"):
                 hint = "Only equalities can be tested, and several go in a list: ['a = 0', 'b = 0']."
-            raise Error(
-                f"In the hypothesis {text!r}, {unread!r} does not start with a coefficient's name. {hint}"
-            )
+            fault = f"{unread!r} does not start with a coefficient's name"
+            raise Error(f"In the hypothesis {text!r}, {fault}. {hint}")
     counts = Counter(names)
     for name in (names[token] for token in tokens if isinstance(token, int)):
         if counts[name] > 1:
@@ -219,10 +215,8 @@ def _side(tokens: Sequence[Token], count: int, text: str) -> list[float]:
     shape = "".join("c" if isinstance(t, int) else "n" if isinstance(t, float) else t for t in tokens)
     term = r"(?:(?:n(?:[*/]n)*\*?)?c|n)(?:[*/]n)*"
     if not re.fullmatch(rf"[-+]?{term}(?:[-+]{{1,2}}{term})*", shape):
-        raise Error(
-            f"The hypothesis {text!r} is not a linear equation. Each side must add up numbers and "
-            "multiples of coefficients, as in 'a - 2*b = 1'."
-        )
+        remedy = "Each side must add up numbers and multiples of coefficients, as in 'a - 2*b = 1'."
+        raise Error(f"The hypothesis {text!r} is not a linear equation. {remedy}")
     total = [0.0] * (count + 1)
     for match in re.finditer(r"[-+]*[^-+]+", shape):
         multiple, position, previous = (-1.0) ** match[0].count("-"), count, None

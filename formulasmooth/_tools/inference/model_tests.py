@@ -41,9 +41,8 @@ def model_tests(fits: Sequence[Any], test: NullDistribution | None) -> pd.DataFr
         return _mixed_tests(fits, test)
     if None in kinds:
         if correlated := [state.call for state in states if state.design.parsed.series]:
-            raise Error(
-                f"{correlated[0]} has correlated errors, and a smoother does not. Compare it with a gam."
-            )
+            remedy = "Compare it with a gam."
+            raise Error(f"{correlated[0]} has correlated errors, and a smoother does not. {remedy}")
         _terms.only_test(test, "F", "The variance about a smoother is estimated from its residuals")
         return curve_test(states)
     if TermTest.APPROXIMATE in kinds:
@@ -85,10 +84,9 @@ def _deviance_frame(largest: FitState, sizes: Sequence[Any], tests: dict[str, Ve
 
 def successive(scores: Sequence[Submodel], largest: FitState, test: NullDistribution) -> pd.DataFrame:
     """Tests of the changes in deviance, with the largest model's dispersion."""
-    df, saved = _terms.changes([scores[0], *scores[:-1]], scores)
+    df, saved = _terms.changes([_terms.NO_MODEL, *scores[:-1]], scores)
     tests = _terms.tested(df, saved, *_terms.dispersion(largest, test), test)
     tests.pop("chisq", None)  # it is the deviance, or that over the dispersion
-    df[0] = saved[0] = math.nan
     left = [_terms.observations(largest) - score.rank for score in scores]
     return _deviance_frame(largest, (left, [score.deviance for score in scores], df, saved), tests)
 
@@ -113,9 +111,8 @@ def approximate_tests(states: States, test: NullDistribution | None) -> tuple[pd
     freed = np.diff(free, prepend=math.nan)
     df = np.where(freed == 0, df, np.sign(freed) * np.maximum(np.sign(freed) * df, np.abs(freed)))
     counted = np.where((np.abs(df) < LEAST_DF) | (df * saved < 0), 0, df)
-    tests = _terms.tested(
-        counted, saved, 1 if correlated else _terms.dispersion(largest, chosen)[0], left.min(), chosen
-    )
+    scale = 1 if correlated else _terms.dispersion(largest, chosen)[0]
+    tests = _terms.tested(counted, saved, scale, left.min(), chosen)
     tests["p_value"], edges = _terms.allowing_for_boundary(states, df, saved, tests["p_value"])
     notes = [NO_TEST] if np.isnan(tests["p_value"][1:]).any() else []
     if thetas:
@@ -130,10 +127,9 @@ def likelihood_ratios(states: States) -> tuple[pd.DataFrame, list[str]]:
     """Likelihood-ratio tests of fits on one footing, with each one's parameters and criteria, and notes."""
     statistics = [state.statistics for state in states]
     scores = [Submodel(round(own.parameters), -2 * own.log_likelihood) for own in statistics]
-    df, saved = _terms.changes([scores[0], *scores[:-1]], scores)
+    df, saved = _terms.changes([_terms.NO_MODEL, *scores[:-1]], scores)
     p_value = _terms.tested(df, saved, 1, math.inf, "Chisq")["p_value"]
     p_value, notes = _terms.allowing_for_boundary(states, df, saved, p_value)
-    df[0] = saved[0] = math.nan
     columns: dict[str, Any] = {"npar": [score.rank for score in scores]}
     for name in "aic", "bic":
         columns[name] = [state.statistics.information(_terms.cost(name, state)) for state in states]

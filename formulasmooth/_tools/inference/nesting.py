@@ -37,9 +37,8 @@ def require_nested(states: Sequence[RegressionState]) -> None:
     # Nesting is transitive, so only a model that no neighbour holds is checked against the largest.
     pairs |= {(i, order[0]) for i in set(order[1:]) - {small for small, _ in pairs}}
     for small, large in sorted(pairs):
-        inner_state, outer_state = states[small], states[large]
-        theta_within = inner_state.family.extra_parameters <= outer_state.family.extra_parameters
-        if not (theta_within and fixed_within(inner_state, outer_state)):
+        theta_within = states[small].family.extra_parameters <= states[large].family.extra_parameters
+        if not (theta_within and fixed_within(states[small], states[large])):
             raise _not_nested(states, small, large)
 
 
@@ -146,11 +145,10 @@ def embedding(states: Sequence[RegressionState], small: int, large: int) -> tupl
 
 def require_one_estimator(states: Sequence[RegressionState]) -> None:
     """Refuse fits that differ in more than their terms."""
-    first = states[0]
     for other in states:
-        if _estimator(first) != _estimator(other):
+        if _estimator(states[0]) != _estimator(other):
             raise Error(
-                f"{first.call} and {other.call} differ in what they estimate or in how, so neither is a "
+                f"{states[0].call} and {other.call} differ in what they estimate or in how, so neither is a "
                 "special case of the other. Give them the same method, or rank them with fs.compare."
             )
 
@@ -178,10 +176,8 @@ def require_one_family(states: Sequence[RegressionState]) -> None:
         return f"{'negative binomial' if counts else family.description} with the {family.link.name} link"
 
     if len(kinds := dict.fromkeys(kind(state.family) for state in states)) > 1:
-        raise Error(
-            f"The models are not nested, as their families differ: {'; '.join(kinds)}. "
-            "Fit them with one family and link, or rank them with fs.compare."
-        )
+        remedy = "Fit them with one family and link, or rank them with fs.compare."
+        raise Error(f"The models are not nested, as their families differ: {'; '.join(kinds)}. {remedy}")
 
 
 def _family_conflict(small: Family, large: Family) -> str:
@@ -264,20 +260,6 @@ def _spanned(small: RegressionState, large: RegressionState, factor: QRFactor) -
     return _spans(solve(factor, aliasing_limits(large.design)), factor, condition)
 
 
-def require_comparable(states: Sequence[RegressionState]) -> None:
-    """Refuse unless the fits have one offset, and terms that can be nested."""
-    first = states[0].design.parts
-    for state in states:
-        own = state.design.parts
-        of_parts = any(own[name].offsets != first[name].offsets for name in own.keys() & first.keys())
-        if offset_gap(state.frame, states[0].frame).any() or of_parts:
-            raise Error(
-                f"{states[0].call} and {state.call} have different offsets, so neither holds the other. "
-                "Give them the same offset, or rank them with fs.compare."
-            )
-    require_nestable(states)
-
-
 class Piece(NamedTuple):
     """One additive part of a model."""
 
@@ -293,20 +275,28 @@ class Piece(NamedTuple):
         return any(self.columns <= other.columns and self.curved <= other.curved for other in alike)
 
 
-def require_nestable(states: Sequence[RegressionState]) -> None:
-    """Refuse unless each model can be nested with the next one, and within the most flexible.
+def require_comparable(states: Sequence[RegressionState]) -> None:
+    """Refuse unless the fits have one offset, and each can be nested with the next and in the most flexible.
 
     That is judged by what each term is a function of.
     """
+    first = states[0].design.parts
+    for state in states:
+        own = state.design.parts
+        of_parts = any(own[name].offsets != first[name].offsets for name in own.keys() & first.keys())
+        if offset_gap(state.frame, states[0].frame).any() or of_parts:
+            raise Error(
+                f"{states[0].call} and {state.call} have different offsets, so neither holds the other. "
+                "Give them the same offset, or rank them with fs.compare."
+            )
     sizes = [(_terms.freedom(state), state.edf) for state in states]
     largest = max(range(len(states)), key=sizes.__getitem__)
     for pair in [*pairwise(range(len(states))), *((i, largest) for i in range(len(states)))]:
         small, large = sorted(pair, key=sizes.__getitem__)
-        if not _correlation_within(states[small], states[large]) and not _correlation_within(
-            states[large], states[small]
-        ):
+        a, b = states[small], states[large]
+        if not (_correlation_within(a, b) or _correlation_within(b, a)):
             raise _not_nested(states, small, large)
-        inner, outer = _pieces(states[small]), _pieces(states[large])
+        inner, outer = _pieces(a), _pieces(b)
         lacking = [piece for piece in inner if not piece.is_within(outer)]
         # Penalties can leave the model with more terms the fewer degrees of freedom.
         shrunk = any(piece.is_smooth for piece in inner) and all(piece.is_within(inner) for piece in outer)

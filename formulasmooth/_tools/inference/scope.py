@@ -54,9 +54,12 @@ class Scope:
 
     def _prepare(self, state: FitState, widest: ModelFrame | None) -> None:
         """Find the ``models``, and the columns of each piece. With no ``widest``, the fit is the largest."""
-        pieces = self._all_pieces(state, widest or state.frame)
-        frame = pieces or widest or state.frame
-        self.models = state.workings.submodels(pieces or widest)
+        frame, intercept = widest or state.frame, self.intercept or bool(self._factors)
+        pieces = dict.fromkeys(piece for term in self.upper for piece in self._pieces(term) if piece)
+        if len(pieces) != len(self.upper) or frame.design.has_constant < intercept:  # the frame lacks a piece
+            texts = (Effect.of(sorted(piece)).text for piece in pieces)
+            frame = widest = _frame(state, " + ".join([str(int(intercept)), *texts]))
+        self.models = state.workings.submodels(widest)
         terms = zip(self._read(frame), frame.design.terms, strict=True)
         self._columns = {effect.variables: columns_of([term]) for effect, term in terms}
         self._columns[frozenset()] = columns_of([], intercept=True)
@@ -72,15 +75,6 @@ class Scope:
         factors = sorted(term.variables & self._factors)
         left_out = (out for size in range(len(factors) + 1) for out in combinations(factors, size))
         return [term.variables - set(out) for out in left_out]
-
-    def _all_pieces(self, state: FitState, widest: ModelFrame) -> ModelFrame | None:
-        """A frame with every piece of every term, unless the widest model has them all."""
-        pieces = dict.fromkeys(piece for term in self.upper for piece in self._pieces(term) if piece)
-        intercept = self.intercept or bool(self._factors)
-        if len(pieces) == len(self.upper) and widest.design.has_constant >= intercept:
-            return None
-        texts = (Effect.of(sorted(piece)).text for piece in pieces)
-        return _frame(state, " + ".join([str(int(intercept)), *texts]))
 
     def coded(self, terms: Sequence[Effect], added: Sequence[Effect] = ()) -> dict[Variables, Positions]:
         """The columns of each term: its pieces that no earlier term has brought. Those ``added`` go last."""
@@ -135,10 +129,8 @@ def _frame(state: FitState, text: str) -> ModelFrame:
         raise Error(f"The scope {text!r} has another response than the model. Leave its left side out.")
     if len(frame.rows) < state.n:
         lost = state.frame.rows.index[~np.isin(positions(state.frame.rows), positions(frame.rows))]
-        raise Error(
-            f"The scope has missing values in rows {listing(lost)}, which the fit uses. "
-            "Drop those rows and fit again, or leave the incomplete variables out of the scope."
-        )
+        remedy = "Drop those rows and fit again, or leave the incomplete variables out of the scope."
+        raise Error(f"The scope has missing values in rows {listing(lost)}, which the fit uses. {remedy}")
     return frame
 
 

@@ -228,12 +228,9 @@ class SingleTerms:
         else:
             where = f"on the {family.name} family, which has no AIC"
             refuse_unused(where, "Leave it out.", criterion=self.criterion != "aic")
-        titles = {
-            "aic": "BIC" if self.criterion == "bic" else "AIC",
-            "f": "F value",
-            "chisq": "LRT" if family.known_dispersion or not sizes else "scaled dev.",
-            "p_value": _terms.P_TITLES["F" if "f" in tests else "Chisq"],
-        }
+        chisq = "LRT" if family.known_dispersion or not sizes else "scaled dev."
+        titles = {"aic": "BIC" if self.criterion == "bic" else "AIC", "f": "F value", "chisq": chisq}
+        titles["p_value"] = _terms.P_TITLES["F" if "f" in tests else "Chisq"]
         frame = _terms.by_term(columns | tests, ["<none>", *(term.name for term in self.tried)])
         notes = list(dict.fromkeys(_terms.separation_notes(state) + notes))
         return anova_table(frame, self._heading(), notes, titles)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,9 +19,7 @@ from formulasmooth._state.fit import START
 from formulasmooth._tools.inference import terms as _terms
 from formulasmooth._tools.inference.effects import Effect, ends_of, formulas_with, spelt_out, tidied
 from formulasmooth._tools.inference.scope import Refits, Scope
-from formulasmooth._tools.refit import weights_on_rows
-
-F = TypeVar("F", bound=Fit)
+from formulasmooth._tools.refit import F, weights_on_rows
 
 MOST_STEPS = 1000  # as in R
 NO_GAIN = 1e-7  # as in R, the search ends once a step has raised the criterion by this much
@@ -93,10 +91,8 @@ def step(
     if direction == "forward" and scope is None:
         raise Error('direction="forward" needs terms to add. Give the largest model, as in scope="~ . + z".')
     if state.family.has_likelihood and not math.isfinite(aic := state.statistics.information(2)):
-        raise Error(
-            f"The AIC of this model is {aic}, so step cannot compare it with others. Start from a model "
-            "that does not fit perfectly; a Poisson model needs whole counts."
-        )
+        remedy = "Start from a model that does not fit perfectly; a Poisson model needs whole counts."
+        raise Error(f"The AIC of this model is {aic}, so step cannot compare it with others. {remedy}")
     _terms.warn_if_perfect(state)
     within = Scope(state, scope) if state.method.test is TermTest.DEVIANCE else Refits(fit, scope)
     with serial_blas():  # the matrices are small, and BLAS threads would only wait on one another
@@ -173,14 +169,13 @@ def _moves(
 
 def _table(path: Sequence[Stage], start: FitState, chosen: str, name: str) -> AnovaTable:
     scores = [stage.score for stage in path]
-    df, saved = _terms.changes([scores[0], *scores[:-1]], scores)
+    df, saved = _terms.changes([_terms.NO_MODEL, *scores[:-1]], scores)
     refitted, likelihood, notes = start.method.test is not TermTest.DEVIANCE, start.family.has_likelihood, []
     if refitted:
         kind = "minus twice the log-likelihood" if likelihood else "divided by the dispersion"
         notes.append(f"The deviance is {kind}, and the df count every parameter that the {name} charges for.")
     if refitted or start.family.estimates_theta:  # a larger model may then have more deviance
-        saved = np.diff([score.deviance for score in scores], prepend=0)
-    df[0] = saved[0] = math.nan
+        saved = np.diff([score.deviance for score in scores], prepend=math.nan)
     columns = {
         "step": [stage.change for stage in path],
         "df": 0 - df,

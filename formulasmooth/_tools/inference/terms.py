@@ -27,6 +27,7 @@ ROUGH = (
     "there the terms of the new part have no meaning, so the p-value is only a guide. Put the "
     'fit with "~ 1" for that part between the two.'
 )
+NO_MODEL = Submodel(math.nan, math.nan)  # what comes before the first of successive models
 States = Sequence[FitState]
 T = TypeVar("T", bound=Any)  # a ``Term`` or an ``Effect``, each of which has its variables
 
@@ -62,11 +63,8 @@ def observations(state: FitState) -> float:
 
 def model_text(state: FitState) -> str:
     """The formula or, if that is not the whole model, the call."""
-    return (
-        str(state.call)
-        if state.family.is_joint or state.design.parts or state.design.parsed.series
-        else state.call.formula
-    )
+    has_more = state.family.is_joint or state.design.parts or state.design.parsed.series
+    return str(state.call) if has_more else state.call.formula
 
 
 def freedom(state: FitState) -> int:
@@ -77,7 +75,6 @@ def freedom(state: FitState) -> int:
 
 
 def by_term(columns: dict[str, Any], names: Sequence[str]) -> pd.DataFrame:
-    """A table with a row for each term."""
     return pd.DataFrame(columns, index=pd.Index(names, name="term"))
 
 
@@ -136,9 +133,8 @@ def dispersion(state: FitState, test: NullDistribution) -> tuple[float, float]:
     """The dispersion and its degrees of freedom. An F test uses Pearson's estimate even for counts."""
     statistics = state.statistics
     if test == "F" and state.predictor.labels:
-        raise Error(
-            'An F test needs an estimate of dispersion, and single classes give none. Use test="Chisq".'
-        )
+        remedy = 'Use test="Chisq".'
+        raise Error(f"An F test needs an estimate of dispersion, and single classes give none. {remedy}")
     if state.family.is_joint:
         only_test(test, "Chisq", f"The likelihood of {state.call} holds its dispersion")
         return 1.0, statistics.df_residual
@@ -159,7 +155,6 @@ def dispersion_notes(state: FitState, test: NullDistribution) -> list[str]:
 
 
 def separation_notes(*states: FitState) -> list[str]:
-    """A note on separation, if any of the fits has it."""
     if any(state.predictor.separated for state in states):
         return ["Under separation no finite coefficients reach the deviance, and the tests are rough."]
     return []
@@ -180,13 +175,6 @@ def _edges(a: FitState, b: FitState) -> list[str]:
     return out + ["A model without extra zeros is at the edge of their range"] * (mixed[0] != mixed[1])
 
 
-def _loses_terms(a: FitState, b: FitState) -> bool:
-    """Whether a part that only one of them has holds terms. At the edge, those have no meaning."""
-    own, other = a.design.parts, b.design.parts
-    new = (part for name, part in (own | other).items() if (name in own) != (name in other))
-    return any(part.terms or part.smooths for part in new)
-
-
 def allowing_for_boundary(states: States, df: Vector, chisq: Vector, p: Vector) -> tuple[Vector, list[str]]:
     """The p-values of successive models, corrected where one is a limit of the other's family, and notes.
 
@@ -195,8 +183,11 @@ def allowing_for_boundary(states: States, df: Vector, chisq: Vector, p: Vector) 
     for a t's df, or a chance of extra zeros. With two such parameters that mixture is conservative.
     """
     at_boundary, notes = [False], []
-    for pair in pairwise(states):
-        edges, is_rough = _edges(*pair), _loses_terms(*pair)
+    for a, b in pairwise(states):
+        edges, parts = _edges(a, b), a.design.parts | b.design.parts
+        # At the edge, the terms of a part that only one of them has are without meaning.
+        new = (parts[name] for name in a.design.parts.keys() ^ b.design.parts.keys())
+        is_rough = any(part.terms or part.smooths for part in new)
         at_boundary.append(bool(edges) and not is_rough)
         notes += [f"{edge}, and {ROUGH if is_rough else 'the p-value allows for that.'}" for edge in edges]
     df, chisq = np.abs(df), np.abs(chisq)

@@ -83,9 +83,8 @@ def _with_smooths(state: FitState, type: int | None, test: NullDistribution | No
     known = "known" if state.family.known_dispersion else "estimated"
     _terms.only_test(test, chosen, f"The dispersion of {state.call} is {known}")
     if type and np.isinf(estimates_of(state).values[: len(design.column_names)]).any():
-        raise Error(
-            "Under separation the Wald tests of each type are undefined. Compare two fits with fs.anova."
-        )
+        remedy = "Compare two fits with fs.anova."
+        raise Error(f"Under separation the Wald tests of each type are undefined. {remedy}")
     parametric = wald_table(_hypotheses(state, type), chosen).drop(columns="den_df", errors="ignore")
     parametric.insert(0, "edf", parametric["df"])
     smooths = state.statistics["smooth_tests"].rename(columns={"ref_df": "df"})
@@ -204,10 +203,8 @@ def sum_coded(state: FitState, aliased: Mask, part: str = "") -> ModelFrame | No
     """The fit's frame with the contrasts in its interactions made to sum to zero, or None if they do."""
     design = state.design.parts.get(part, state.design)
     if len(names := np.array(design.column_names)[aliased]):
-        raise Error(
-            f"Type 3 tests need every coefficient, and {listing(names)} cannot "
-            "be estimated, as happens when a cell is empty. Use type=2."
-        )
+        fault = f"{listing(names)} cannot be estimated, as happens when a cell is empty"
+        raise Error(f"Type 3 tests need every coefficient, and {fault}. Use type=2.")
     if not depends_on_contrasts(design):
         return None
     frame = state.source.collect().frame

@@ -97,10 +97,8 @@ def contrasts(
     pairwise = isinstance(method, str) and method == "pairwise"
     rule: str = one_of("adjust", adjust, (None, *NAMES, "none")) or ("tukey" if pairwise else "mvt")
     if rule == "tukey" and not pairwise:
-        raise Error(
-            'adjust="tukey" is for all pairs, as method="pairwise" gives. For other contrasts, leave adjust '
-            "out to get the multivariate t, which is its counterpart."
-        )
+        remedy = "For other contrasts, leave adjust out to get the multivariate t, which is its counterpart."
+        raise Error(f'adjust="tukey" is for all pairs, as method="pairwise" gives. {remedy}')
     if rule == "mvt":
         what = f"The multivariate t for {len(names):,} contrasts"
         remedy = 'Use adjust="sidak", which needs no correlations.'
@@ -195,10 +193,9 @@ def _weights(name: Any, given: Any, levels: Sequence[str]) -> list[float]:
     """One contrast's weight on every level."""
     choices = listing(list(map(repr, levels)), MOST_LISTED)
     if isinstance(given, Mapping | pd.Series):
-        by_level = {
-            " ".join(map(label, key)) if isinstance(key, tuple) else label(key): weight
-            for key, weight in given.items()
-        }
+        by_level = {}
+        for key, weight in given.items():
+            by_level[" ".join(map(label, key)) if isinstance(key, tuple) else label(key)] = weight
         for key in by_level.keys() - set(levels):
             raise Error(f"The contrast {name!r} weights {key!r}, which is not a level. Pick from {choices}.")
         given = [by_level.get(level, 0) for level in levels]

@@ -45,7 +45,6 @@ class Scenario:
                 )
 
     def column(self, name: str) -> Any:
-        """A column's values in this scenario."""
         own = self.settings[name].values
         return np.full(len(own), self.fixed[name]) if name in self.fixed else own
 

@@ -21,7 +21,6 @@ SEPARATED = (
 
 
 def grid_of(function: str, fit: Any, of: Any, by: Any, at: Any, weights: str) -> Grid:
-    """The grid that these arguments of ``means`` ask for."""
     settings = Settings(require_response(function, fit), at, of, by)
     if not (names := settings.named("of", of)):
         choices = listing(settings.predictors, MOST_LISTED) or "none"

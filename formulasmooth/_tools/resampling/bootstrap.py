@@ -107,7 +107,7 @@ def bootstrap(
     (20, 1)
     """
     [state] = require_fits("bootstrap", [fit])
-    count, rng = whole("draws", draws, 2), np.random.default_rng(whole("seed", seed, 0))
+    count, seed = whole("draws", draws, 2), whole("seed", seed, 0)
     scheme = scheme_of(state, method, cluster, strata)
     if not (statistic is None or callable(statistic)):
         raise Error(f"statistic must be a function of a fit, such as lambda f: f.sigma, not {statistic!r}.")
@@ -116,7 +116,7 @@ def bootstrap(
     estimate = labelled_values("statistic", (statistic or _coefficients)(fit))
     require_memory(3 * count * len(estimate), f"{count:,} draws", "Take fewer draws.")
     values, failures = np.full((count, len(estimate)), np.nan), []
-    pending = _pending(scheme, rng, values, closed_form=statistic is None)
+    pending = _pending(scheme, seed, values, closed_form=statistic is None)
     with held_warnings():  # what matters in them shows as NaN or infinite draws
         for number, draw in enumerate(progress(pending, count, "Bootstrapping")):
             try:
@@ -165,12 +165,11 @@ class LinearDraws:
         return self.estimates + moves @ self.to_coefficients
 
 
-def _pending(
-    scheme: Scheme, rng: np.random.Generator, values: Any, closed_form: bool
-) -> Iterator[Vector | None]:
+def _pending(scheme: Scheme, seed: int, values: Any, closed_form: bool) -> Iterator[Vector | None]:
     """Each draw that needs a refit. Where least squares has filled in ``values`` already, it is None."""
-    state, solver = cast(RegressionState, scheme.state), None
-    if closed_form and _is_least_squares(state):
+    state, rng, solver = cast(RegressionState, scheme.state), np.random.default_rng(seed), None
+    is_plain = closed_form and state.method.unpenalised and state.method.additive_errors and state.edf > 0
+    if is_plain and type(state.smoother) is LeastSquares and state.workings.robustness is None:
         linear = LinearDraws(state)
         solver = linear.of_counts if scheme.takes_rows else linear.of_responses
     size = max(1, BATCH_NUMBERS // (state.n * max(1, len(state.design.column_names))))
@@ -180,12 +179,6 @@ def _pending(
             values[batch] = solver(drawn)
         for draw, lacking in zip(drawn, np.isnan(values[batch]).all(axis=1), strict=True):
             yield draw if lacking else None
-
-
-def _is_least_squares(state: RegressionState) -> bool:
-    if not (state.method.unpenalised and state.method.additive_errors and state.edf > 0):
-        return False
-    return type(state.smoother) is LeastSquares and state.workings.robustness is None
 
 
 def _refitted_values(fit: Any, scheme: Scheme, draw: Vector, statistic: Any, estimate: pd.Series) -> Vector:

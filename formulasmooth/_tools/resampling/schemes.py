@@ -256,7 +256,6 @@ class WildDraws(ResidualDraws):
 
 
 def scheme_of(state: Any, method: str, cluster: Any, strata: Any) -> Scheme:
-    """The scheme that ``bootstrap``'s arguments ask for."""
     source = state.source.collect()  # every draw needs all the rows
     one_of("method", method, ("auto", "rows", "residuals", "wild", "parametric"))
     ways = {name: each for name, each in {"strata": strata, "cluster": cluster}.items() if each is not None}

@@ -69,7 +69,7 @@ class SubsetTree:
         if rss < self.rss[size := int(has.sum())] * (1 - GAIN):
             self.rss[size], self.has[size] = rss, has
 
-    def probe(self, seed: int = 0) -> float:
+    def probe(self, seed: int) -> float:
         """An estimate of the numbers that the search will handle, from a sample of each depth (Knuth 1975).
 
         It also finds good models, which make the search shorter.

@@ -55,9 +55,8 @@ class Subsets(AnovaTable):
         if isinstance(size, str):
             values = CRITERIA[one_of("size", size, CRITERIA)] * scores[size]
             if values.isna().all():
-                raise Error(
-                    f"{size} needs residual degrees of freedom and a response that varies. Give a size."
-                )
+                remedy = "Give a size."
+                raise Error(f"{size} needs residual degrees of freedom and a response that varies. {remedy}")
             number = int(values.idxmin())
         elif is_number(size) and size in range(largest + 1):
             number = int(size)
@@ -120,10 +119,8 @@ def subsets(
     reason = "Its search ranks and bounds models by their sums of squares. Use fs.step or fs.lasso."
     state = require_least_squares("subsets", fit, reason)
     if state.design.absorbed:
-        raise Error(
-            f"subsets cannot search a fit with absorbed factors, as {fit.formula!r} has. Write them as "
-            "ordinary terms, or use fs.step."
-        )
+        remedy = "Write them as ordinary terms, or use fs.step."
+        raise Error(f"subsets cannot search a fit with absorbed factors, as {fit.formula!r} has. {remedy}")
     state.source.collect()  # each chosen model is fitted to these very rows
     warn_if_perfect(fit._state)
     scope, find = Candidates(fit._state), SEARCHES[one_of("method", method, SEARCHES)]

@@ -58,10 +58,8 @@ def bias_variance(
     """
     state = _linear_state(fit)
     if not callable(truth):
-        raise Error(
-            f"truth must be a function from a frame to true means, such as lambda d: 2 * d['x'], "
-            f"not a {type(truth).__name__}."
-        )
+        rule = "truth must be a function from a frame to true means, such as lambda d: 2 * d['x']"
+        raise Error(f"{rule}, not a {type(truth).__name__}.")
     if not (callable(sigma) or (is_number(sigma) and sigma >= 0)):
         raise Error(f"sigma must be a number of at least 0, or a function of a frame, not {sigma!r}.")
     own = there = _truth_at(state.frame.rows, state.call.table, truth, sigma)
@@ -120,9 +118,8 @@ def _swept(fit: Any, own: _Truth, there: _Truth, sweep: dict[str, Any]) -> pd.Da
     (name, given), *others = sweep.items()
     values = list(given) if np.iterable(given) and not isinstance(given, str) else []
     if others or not values:
-        raise Error(
-            f"A sweep takes one argument and a list of its values, as in edf=[3, 5, 8], not {sweep!r}."
-        )
+        example = "edf=[3, 5, 8]"
+        raise Error(f"A sweep takes one argument and a list of its values, as in {example}, not {sweep!r}.")
     if name in ("formula", "data", "weights", "env"):
         raise Error(f"A sweep keeps the rows and the design, so {name}= cannot vary. Sweep a tuning value.")
     if not len(there.rows):

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base import Error, Vector, warn
+from formulasmooth._base import Error, warn
 from formulasmooth._formula import Table
 from formulasmooth._report import printed
 from formulasmooth._state import Loss
@@ -54,7 +54,14 @@ def compare(*fits: Any, test: Any = None, **named: Any) -> pd.DataFrame:
         warn(f"The likelihoods of these fits do not compare, and nor do their AIC and BIC. {reason}")
     scored = on_one_footing(every, may_restrict=True)[0]
     table = pd.concat(map(_glance, every, scored)).set_axis(pd.Index(labels, name="model"))
-    return printed(table if test is None else table.assign(test_error=_test_errors(every, Table.of(test))))
+    if test is not None:
+        new, own = Table.of(test), {state.method.loss for state in states}
+        loss = own.pop() if len(own) == 1 else Loss()
+        each = np.array([losses(fit, new, loss) for fit in every])
+        if not (complete := ~np.isnan(each).any(axis=0)).any():
+            raise Error("test= has no row that has a response and that every fit can predict.")
+        table["test_error"] = each[:, complete].mean(axis=1)
+    return printed(table)
 
 
 def _glance(fit: Any, by_likelihood: Any) -> pd.DataFrame:
@@ -62,13 +69,3 @@ def _glance(fit: Any, by_likelihood: Any) -> pd.DataFrame:
     row = fit.glance()
     names = () if by_likelihood is fit else row.columns.intersection(["aic", "bic", "log_likelihood"])
     return row.assign(**{name: getattr(by_likelihood, name) for name in names})
-
-
-def _test_errors(fits: list[Any], test: Table) -> Vector:
-    own = {fit._state.method.loss for fit in fits}
-    loss = own.pop() if len(own) == 1 else Loss()
-    each = np.array([losses(fit, test, loss) for fit in fits])
-    scored = ~np.isnan(each).any(axis=0)
-    if not scored.any():
-        raise Error("test= has no row that has a response and that every fit can predict.")
-    return each[:, scored].mean(axis=1)

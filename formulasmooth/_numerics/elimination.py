@@ -313,13 +313,13 @@ class Elimination:
             _rescale(side, self.shapes[1:], self.scales[1:])
         return out
 
-    def _first_rows(self) -> Iterator[tuple[slice, Matrix, Matrix]]:
+    def _first_rows(self, numbers: int = 0) -> Iterator[tuple[slice, Matrix, Matrix]]:
         """Some levels of the first factor, their diagonal blocks of ``inv(M)``, and the rest of their rows.
 
         That rest has its columns scaled by T, and the shape (levels, k, m).
         """
         (levels, k), m = self.shapes[0], self.link.shape[1]
-        for part in blocks(levels, max(1, CHUNK_NUMBERS // max(1, k * m))):
+        for part in blocks(levels, max(1, max(numbers, CHUNK_NUMBERS) // max(1, k * m))):
             own = self.own[part]
             link = _by_level(own.mT, self.link[part.start * k : part.stop * k])
             across = -(link @ self.rest_covariance).reshape(len(own), k, m)
@@ -371,7 +371,7 @@ class Elimination:
                 total += 2 * other.weighted(b, covariance[at, theirs])
             out += group.weighted(a, total + group.weighted(a, covariance.diagonal()[at]))
         order = ordered = None
-        for part, own, across in self._first_rows():
+        for part, own, across in self._first_rows(3 * len(rows)):  # one part spares sorting the rows
             which: Any = slice(None)
             if part.stop - part.start < first.levels:
                 if order is None or ordered is None:

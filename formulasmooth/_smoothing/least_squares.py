@@ -82,7 +82,8 @@ class Oblique(BasisSmoother):
         return self.root @ (self.duals.T @ y)
 
     def scaled_rows(self, root: Matrix, scale: Vector) -> Scores:
-        return Scores.held(self.duals * (scale / self.weights)[:, None])
+        unweighted = (scale / self.weights)[:, None]
+        return Scores(lambda rows: self.duals[rows] * unweighted[rows], self.duals.shape[1], self.duals.shape)
 
     def _evaluate(
         self, at: Where, coefficients: Matrix | None, row_variance: Vector | None, hat: bool

@@ -14,6 +14,10 @@ data(Fatalities, package = "AER")
 save(Fatalities[c("state", "year", "fatal", "pop", "beertax", "unemp", "income")], "fatalities")
 data(Guns, package = "AER")
 save(Guns[c("state", "year", "law", "violent")], "guns")
+data(CigarettesSW, package = "AER")
+save(with(CigarettesSW, data.frame(state, year, packs = round(packs, 5), price = round(price / cpi, 5),
+     income = round(income / population / cpi, 5), sales_tax = round((taxs - tax) / cpi, 5), excise = round(tax / cpi, 5))),
+     "cigarettes")
 save(MASS::quine, "quine")
 save(datasets::warpbreaks, "warpbreaks")
 data(engel, package = "quantreg")

@@ -11,9 +11,9 @@ from formulasmooth._base.errors import refuse_unused, whole
 from formulasmooth._base.public import public
 
 names = (
-    "airquality", "anscombe", "blues", "cars", "cbpp", "chickweight", "engel", "faithful", "fatalities",
-    "guns", "hitters", "infert", "iris", "kyphosis", "lung", "mcycle", "mgus", "mtcars", "nottem", "penguins",
-    "phones", "quakes", "quine", "salamanders", "warpbreaks",
+    "airquality", "anscombe", "blues", "cars", "cbpp", "chickweight", "cigarettes", "engel", "faithful",
+    "fatalities", "guns", "hitters", "infert", "iris", "kyphosis", "lung", "mcycle", "mgus", "mtcars",
+    "nottem", "penguins", "phones", "quakes", "quine", "salamanders", "warpbreaks",
 )  # fmt: skip
 
 _PACKAGE = Path(__file__).parent

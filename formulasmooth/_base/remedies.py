@@ -85,6 +85,7 @@ REMEDIES: dict[str, str | tuple[str, ...]] = {
     "fs.mmrm": 'fs.gls(formula, data, "unstructured(visit | id)", dispersion="~ visit")',
     "fs.ols": "fs.lm",
     "fs.feols": 'fs.lm("y ~ x | firm + year", data)',
+    "fs.ivreg": 'fs.lm("y ~ x | w ~ z", data), where w is endogenous and z is its instrument',
     "fs.glmnet": "fs.lasso",
     "fs.regsubsets": "fs.subsets(fit)",
     "fs.stepAIC": "fs.step",

@@ -1,5 +1,7 @@
 """Least squares: the smoother that projects onto the columns of a model matrix."""
 
+from typing import Any
+
 import numpy as np
 
 from formulasmooth._base import Error, Matrix, Points, Positions, Vector, cached
@@ -82,8 +84,10 @@ class Oblique(BasisSmoother):
         return self.root @ (self.duals.T @ y)
 
     def scaled_rows(self, root: Matrix, scale: Vector) -> Scores:
-        unweighted = (scale / self.weights)[:, None]
-        return Scores(lambda rows: self.duals[rows] * unweighted[rows], self.duals.shape[1], self.duals.shape)
+        def of(rows: Any) -> Matrix:
+            return self.duals[rows] * (scale[rows] / self.weights[rows])[:, None]
+
+        return Scores(of, self.duals.shape[1], self.duals.shape)
 
     def _evaluate(
         self, at: Where, coefficients: Matrix | None, row_variance: Vector | None, hat: bool

@@ -114,8 +114,8 @@ class BlockColumns:
 
     __getitem__ = take  # so that a smoother can take these as its points
 
-    def times(self, coefficients: Vector) -> Vector:
-        """``C b``."""
+    def times(self, coefficients: Matrix) -> Matrix:
+        """``C b``, for a vector or a matrix."""
         effects, fixed = split(coefficients, self.shapes)
         out = self.dense @ fixed
         for group, own in zip(self.groups, effects, strict=True):

@@ -31,15 +31,6 @@ def dummies_of(rows: DesignRows) -> BlockColumns:
     return dummies(list(map(rows.absorbed_columns, largest_first(rows.design.absorbed))))
 
 
-def spread(effects: Matrix, columns: BlockColumns) -> Matrix:
-    """``C effects``, for a vector or a matrix."""
-    parts = zip(columns.groups, split(effects, columns.shapes)[0], strict=True)
-    first, *others = (group.times(own) for group, own in parts)
-    for other in others:
-        first += other
-    return first
-
-
 class Absorber:
     """The projection onto the dummies C. Effects have a row for each column of each factor in turn."""
 
@@ -74,10 +65,6 @@ class Absorber:
         """For each factor, whether each of each level's k columns has a row that is not zero."""
         return [group.sums(None) > 0 for group in self.columns.groups]
 
-    def spread(self, effects: Matrix) -> Matrix:
-        """``C effects``, at the absorber's own rows."""
-        return spread(effects, self.columns)
-
     def remove(self, block: Matrix) -> Matrix:
         """Replace each column of an (n, k) Fortran array by its residuals, and return its effects."""
         sums = np.empty((block.shape[1], sum(self.sizes)))
@@ -108,7 +95,7 @@ class Absorber:
     def fitted(self, y: Vector) -> Vector:
         """The projection of one column."""
         sums = self.columns.sums(y if self.weights is None else y * self.weights)
-        return self.spread(self._effects(sums[:, None], y[:, None])[:, 0])
+        return self.columns.times(self._effects(sums[:, None], y[:, None])[:, 0])
 
     def _effects(self, sums: Matrix, block: Matrix) -> Matrix:
         if isinstance(self.solver, Elimination):

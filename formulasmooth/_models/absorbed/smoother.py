@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from formulasmooth._base import Deferred, Mask, Matrix, Points, Vector, cached, require_memory
-from formulasmooth._models.absorbed.absorber import Absorber, dummies, spread
+from formulasmooth._models.absorbed.absorber import Absorber, dummies
 from formulasmooth._models.absorbed.within import Within
 from formulasmooth._numerics import (
     BlockColumns,
@@ -58,7 +58,7 @@ class AbsorbedSolution:
     def split(self, at: Points) -> tuple[Matrix, BlockColumns]:
         """The points' residuals on the factors, and their dummies."""
         columns = self.columns(block := at[:])
-        return block[:, : len(self.centre)] - spread(self.x_effects, columns), columns
+        return block[:, : len(self.centre)] - columns.times(self.x_effects), columns
 
     def without_effect(self, columns: BlockColumns) -> Mask:
         """Whether each point has a level all of whose rows were dropped."""
@@ -74,7 +74,7 @@ class AbsorbedSolution:
     def at(self, points: Points, variance: bool) -> tuple[Vector, Vector]:
         """The fit, which is NaN for a level with no rows, and if asked its variance."""
         x, columns = self.split(points)
-        values = spread(self.y_effects, columns) + x @ self.estimates
+        values = columns.times(self.y_effects) + x @ self.estimates
         lost = self.without_effect(columns)
         values[lost] = np.nan
         if not variance:
@@ -123,7 +123,8 @@ class AbsorbedSmoother(Smoother):
         (x, columns), absorber = self.solved.split(at), self.absorber
         indicators = columns.sparse().T.toarray()
         # Conjugate gradients would fail at a point whose effects the data do not determine.
-        out = absorber.spread(absorber.elimination.solve(indicators)).T * self.weights + self.slopes.matrix(x)
+        effects = absorber.elimination.solve(indicators)
+        out = absorber.columns.times(effects).T * self.weights + self.slopes.matrix(x)
         out[self.solved.without_effect(columns)] = np.nan
         return out
 
@@ -141,7 +142,7 @@ class AbsorbedSmoother(Smoother):
         if at is not None:
             values, variance = solved.at(at, needs_variance)
         elif y is not None:
-            values = absorber.spread(solved.y_effects) + self.reduced.x @ solved.estimates
+            values = absorber.columns.times(solved.y_effects) + self.reduced.x @ solved.estimates
         if at is None and needs_variance:
             variance = solved.variances(self.reduced.x, absorber.columns)
         hats = variance * self.weights if hat else nothing
@@ -157,7 +158,7 @@ class AbsorbedSmoother(Smoother):
         if slopes.solution.rank:
             scores = slopes.scaled_rows(slopes.root, meat).whole()
             shared = absorber.elimination.solve(np.column_stack(list(map(absorber.columns.sums, scores.T))))
-            variance += 2 * np.einsum("ij,ij->i", spread(shared, columns), slopes.rotated(x))
+            variance += 2 * np.einsum("ij,ij->i", columns.times(shared), slopes.rotated(x))
             variance += slopes.sweep(None, x, row_variance).variance
         return np.where(self.solved.without_effect(columns), np.nan, np.maximum(variance, 0))
 
@@ -182,7 +183,7 @@ class AbsorbedSmoother(Smoother):
         aliased = np.setdiff1d(range(len(coefficients)), self.slopes.solution.kept)
         sizes = column_norms(x[:, aliased]) / np.sqrt(len(x))
         coefficients[aliased] = rng.normal(size=len(aliased)) / np.where(sizes > 0, sizes, 1)
-        found = self.solve(self.absorber.spread(effects) + x @ coefficients)
+        found = self.solve(self.absorber.columns.times(effects) + x @ coefficients)
         return effects - found.effects, coefficients - found.estimates
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 from formulasmooth._base import Deferred, Mask, Matrix, Points, Positions, Vector, listing, warn
 from formulasmooth._base.memory import require_memory
 from formulasmooth._formula import DesignRows, Grouping
-from formulasmooth._models.absorbed.absorber import Absorber, dummies, dummies_of, largest_first, spread
+from formulasmooth._models.absorbed.absorber import Absorber, dummies, dummies_of, largest_first
 from formulasmooth._models.absorbed.marginal import OnEffects
 from formulasmooth._models.absorbed.smoother import AbsorbedSmoother, AbsorbedSolution
 from formulasmooth._models.absorbed.within import CodedRows
@@ -56,7 +56,7 @@ class AbsorbedPredictor(BasisPredictor):
         if self.null_direction.value is None:
             return np.zeros(len(at), dtype=bool)
         (effects, coefficients), block, p = self.null_direction.value, at[:], len(self.estimates)
-        moved = spread(effects, self.solved.columns(block))
+        moved = self.solved.columns(block).times(effects)
         return np.abs(moved + block[:, :p] @ coefficients) > RELATION_TOLERANCE
 
     def table_rows(self) -> dict[str, str | float]:

@@ -72,7 +72,7 @@ class TwoStages:
             self.absorbed = reduced.absorber.rank
         else:
             self.factor, self.limits = reduce(x, y, weights, intercept=design.intercept), limits
-            self.x, self.y = x - self.factor.shift, y
+            self.x, self.y = np.subtract(x, self.factor.shift, out=x), y
         self.each = np.eye(columns.shape[1])
         self.plain = solve(self.factor.of_columns(slice(p), responses=True), self.limits[:p])
         instrumented = _columns_of(design, design.parsed.is_endogenous)

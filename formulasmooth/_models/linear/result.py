@@ -131,14 +131,8 @@ class LinearFit(BasisFit):
                 explained = self._state.statistics["explained_squares"]
                 lines.append(f"Within R-squared:  {general(criteria.ratio(explained, explained + self.rss))}")
             lines.append(self._f_line(chosen))
-        table = self._coefficient_table(chosen)
-        return [
-            residual_summary(self._state),
-            table,
-            *self._checks(chosen),
-            *self._absorbed_blocks(),
-            Text(lines),
-        ]
+        tables = self._coefficient_table(chosen), *self._checks(chosen)
+        return [residual_summary(self._state), *tables, *self._absorbed_blocks(), Text(lines)]
 
     def _f_line(self, chosen: Estimates) -> str:
         f, label, denominator = self.f_statistic, "F-statistic", chosen.df

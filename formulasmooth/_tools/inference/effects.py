@@ -137,8 +137,8 @@ def frame_like(state: FitState, call: Call, smooths: bool = False) -> ModelFrame
     parts = {part: text for name, part in PART_ARGUMENTS.items() if (text := call.options.get(name))}
     absorbed = bool(state.design.absorbed) or not (smooths or random or parts)
     how = {"response": "timed" if state.design.is_timed else "any", "baseline": state.design.parsed.baseline}
-    how |= {"correlation": call.options.get("correlation"), "instruments": state.design.parsed.instruments}
-    return call.frame(smooths=smooths, random=random, absorbed=absorbed, parts=parts, **how)
+    errors = {"correlation": call.options.get("correlation"), "instruments": state.design.parsed.instruments}
+    return call.frame(smooths=smooths, random=random, absorbed=absorbed, parts=parts, **how, **errors)
 
 
 def changed(design: Design, call: Call, scope: str) -> Call:

@@ -10,7 +10,7 @@ import numpy as np
 from formulasmooth._base import Error, Matrix, Vector, fieldwise
 from formulasmooth._dask.sample import MOST_DISTINCT
 from formulasmooth._dask.source import Partitioned
-from formulasmooth._formula import DesignRows, Smooth
+from formulasmooth._formula import DesignRows
 from formulasmooth._numerics import distinct
 
 
@@ -30,7 +30,8 @@ class PartitionedRows:
         read = (name for smooth in smooths for name in (*smooth.variables, smooth.by) if name)
         wanted: dict[tuple[str, ...], bool] = {(name,): False for name in read}
         for smooth in smooths:
-            for margin in _margins(smooth):
+            margins = [smooth.variables] if smooth.kind == "s" else [(name,) for name in smooth.variables]
+            for margin in margins:  # the variables of each basis that the smooth is made of
                 placed = smooth.bases == ("re",) or all(len(knots.get(name, ())) > 2 for name in margin)
                 wanted[margin] = wanted.get(margin, False) or not placed
 
@@ -66,8 +67,3 @@ class PartitionedRows:
 
     def each(self, work: Callable[[DesignRows], list[Any]]) -> list[Any]:
         return self.source.reduce(lambda part: work(part.frame.rows), lambda parts: list(chain(*parts)))
-
-
-def _margins(smooth: Smooth) -> list[tuple[str, ...]]:
-    """The variables of each basis that a smooth is made of."""
-    return [smooth.variables] if smooth.kind == "s" else [(name,) for name in smooth.variables]

@@ -94,7 +94,6 @@ def sketch(brackets: Sequence[Bracket], columns: Sequence[Vector]) -> Sketches:
 
 
 def merge_sketches(parts: Sequence[Sketches]) -> Sketches:
-    """The sketches of several pieces together."""
     out = {}
     for bracket in parts[0]:
         values, counts, rank_error, before = zip(*(part[bracket] for part in parts), strict=True)

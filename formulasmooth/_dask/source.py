@@ -31,12 +31,14 @@ SAMPLE_NUMBERS = 2**22  # a sample of many columns has fewer rows, so that it st
 _BY_ROW = "values", "offset", "part_offsets"
 
 
-def call_on_partitions(
+def call_of(
     function: Callable[..., Any], formula: str, data: Any, weights: Any, env: Any, **options: Any
 ) -> Call:
-    """``Call.of``, for a Dask frame."""
-    table = data.expecting(None) if isinstance(data, Partitions) else Partitions(data)
-    return Call.of(function, formula, table, LazyColumn.of(weights), env, **options)
+    """``Call.of``, for data that may be a Dask frame."""
+    if is_partitioned(data):
+        data = data.expecting(None) if isinstance(data, Partitions) else Partitions(data)
+        weights = LazyColumn.of(weights)
+    return Call.of(function, formula, data, weights, env, **options)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +59,7 @@ class Partitioned(SummarisedSource):
         """Learn the design, and count the rows in the pass that does the model's own first work."""
         data = cast(Partitions, call.table)
         design, n = learn_design(call.formula, data, call.weights, call.env, **how)
-        share = sample_share(n, len(design.data_columns))
+        sample_size = min(n, SAMPLE_ROWS, SAMPLE_NUMBERS // max(len(design.data_columns), 1))
         data_with_weights, weights = data.having("weights", call.weights)
         read = [name for name in design.data_columns if name not in design.parsed.subtracted_columns]
         bare = replace(call, table=data.empty, weights=weights, env=design.env)  # small enough for workers
@@ -69,23 +71,14 @@ class Partitioned(SummarisedSource):
             columns = np.column_stack([np.ones(part.n), part.response])
             response = reduce(columns, None, frame.weights if frame.weighted else None, intercept=True)
             fingerprint = Fingerprint.of(table, (*read, *filter(None, [weights])))
-            result, sample = work(part), sample_of(frame, share, fingerprint.total)
+            result, sample = work(part), sample_of(frame, sample_size / n, fingerprint.total)
             witnesses = witnesses_of(frame)
             return gaps, frame.n_zero_weight, part.totals, response, fingerprint, sample, witnesses, result
 
-        merges = fieldwise(
-            Gaps.merge,
-            sum,
-            fieldwise(sum, sum, min, max),
-            merge,
-            Fingerprint.merge,
-            joined,
-            lambda frames: witnesses_of(joined(frames)),
-            merge_work,
-        )
-        gaps, n_zero, totals, response, fingerprint, sample, witnesses, result = data_with_weights.reduce(
-            [*design.data_columns, weights], of_partition, merges
-        )
+        of_totals = fieldwise(sum, sum, min, max)
+        merges = Gaps.merge, sum, of_totals, merge, Fingerprint.merge, joined, _merge_witnesses, merge_work
+        found = data_with_weights.reduce([*design.data_columns, weights], of_partition, fieldwise(*merges))
+        gaps, n_zero, totals, response, fingerprint, sample, witnesses, result = found
         gaps.require_rows()
         tally = RowAccount(weights is not None, gaps.n_missing, n_zero, 0, notes_on(design, gaps))
         if "response" not in how:
@@ -178,11 +171,6 @@ def _having(data: Partitions, argument: str, value: Any) -> tuple[Partitions, An
     return (data, value) if is_number(value) else data.having(argument, value)
 
 
-def sample_share(n: int, columns: int) -> float:
-    """The share of each partition's rows that goes into the sample."""
-    return min(1.0, min(SAMPLE_ROWS, SAMPLE_NUMBERS // max(columns, 1)) / n)
-
-
 def sample_of(frame: ModelFrame, share: float, seed: int) -> ModelFrame:
     """This share of the rows, rounded up. The same seed gives a restarted worker the same rows."""
     n = len(frame.rows)
@@ -204,6 +192,10 @@ def witnesses_of(frame: ModelFrame) -> ModelFrame:
         if y.shape[1] > 1:
             measures += [total, first / total, -first / total]
     return joined([_take(frame, np.unique([measure.argmax() for measure in measures]))])
+
+
+def _merge_witnesses(frames: Sequence[ModelFrame]) -> ModelFrame:
+    return witnesses_of(joined(frames))
 
 
 def _fraction(values: Vector) -> Vector:

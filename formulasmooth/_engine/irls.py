@@ -30,6 +30,7 @@ NEAR_CURVATURE = 0.25  # from this share of the expected information, Newton's s
 WILD_WEIGHT = 1e6  # the first step has done so if it multiplies the total weight by more than this
 WILD_DEVIANCE = 2  # a fit to a sample may have, if the mean deviance of all rows is this many times its own
 ROUNDING = 8 * EPS  # the relative error that a few floating-point operations leave in the linear predictor
+RayFinder = Callable[[Scoring, Iterate, bool], Ray | None]
 
 
 class NotConverged(Error):
@@ -75,10 +76,7 @@ def from_guess(family: Family, rows: HeldRows, limits: Vector) -> tuple[Iterate,
 
 
 def maximise_from(
-    scoring: Scoring,
-    state: Iterate,
-    before: float,
-    look: Callable[[Scoring, Iterate, bool], Ray | None] = find_ray,
+    scoring: Scoring, state: Iterate, before: float, look: RayFinder = find_ray
 ) -> tuple[Iterate, Ray | None, int]:
     """Iterate to the maximum or a separating direction. Return the state, direction and number of steps.
 

@@ -46,7 +46,6 @@ class Estimate:
 
     @property
     def pearson(self) -> float:
-        """Pearson's statistic."""
         return self.state.sums.totals().pearson
 
     @property

@@ -44,7 +44,6 @@ class Submatrix:
         return block - self.shift if self.shift.any() else block
 
     def take(self, rows: Positions) -> "Submatrix":
-        """The submatrix of these rows."""
         return replace(self, rows=rows if self.rows is None else self.rows[rows])
 
     def factor(self, y: Matrix | None, weights: Vector | None, order: Positions | None = None) -> QRFactor:

@@ -177,21 +177,18 @@ class PenalisedScoring(Scoring):
 
     def penalised(self, coefficients: Vector, sums: Pass) -> Iterate | None:
         """The state from a pass that is already made. None if the weights leave an axis undetermined."""
-        solution = self._solution(sums)
+        n, shift = self.rows.totals.n, np.zeros(len(self.penalty))
+        gram = self.axes.T @ sums.gram @ self.axes + np.diag(self.penalty)
+        solution = from_gram(gram, shift, n, LOOSE_CONDITION) if len(gram) else None
+        if solution is None:
+            stacked = np.vstack([np.diag(np.sqrt(self.penalty)), self.rows.factor(sums).x @ self.axes])
+            solution = solve(QRFactor(square_triangle(stacked), shift, n), np.inf)
         if solution.rank < len(coefficients):
             return None
         shrinkage = self.penalty * coefficients
         deviance = sums.deviance + float(shrinkage @ coefficients)
         score = self.on_axes(sums.score) - shrinkage
         return Iterate(coefficients, deviance, score, solution.factor, solution, sums)
-
-    def _solution(self, sums: Pass) -> Solution:
-        n, shift = self.rows.totals.n, np.zeros(len(self.penalty))
-        gram = self.axes.T @ sums.gram @ self.axes + np.diag(self.penalty)
-        if len(gram) and (quick := from_gram(gram, shift, n, LOOSE_CONDITION)):
-            return quick
-        stacked = np.vstack([np.diag(np.sqrt(self.penalty)), self.rows.factor(sums).x @ self.axes])
-        return solve(QRFactor(square_triangle(stacked), shift, n), np.inf)
 
     def on_axes(self, totals: Vector) -> Vector:
         return totals @ self.axes

@@ -48,10 +48,12 @@ class Binomial(Family):
         deviance[(mu <= 0) | (complement <= 0)] = np.nan
         return y * complement - (1 - y) * mu, mu * complement, deviance
 
-    def _log_likelihood(
+    def log_likelihood(
         self, y: Vector, eta: Vector, weights: Vector, trials: Vector, deviance: float
     ) -> float:
         """A row counts as ``weights / trials`` copies of ``trials`` trials."""
+        if not self.has_likelihood:
+            return np.nan
         successes, size = np.round(trials * y), np.round(trials)
         if (trials == 1).all() and (successes == y).all():
             return -deviance / 2

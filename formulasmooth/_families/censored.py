@@ -109,6 +109,5 @@ class CensoredTimes(NamedTuple):
 def _through(z: Vector, scale: Vector, value: Vector, slope: Vector, curvature: Vector) -> Density:
     """A function of the standardised time, with its derivatives carried to the two linear predictors."""
     mixed = -(slope + z * curvature)
-    return Density.of(
-        value, [slope / -scale, -z * slope], [curvature / -(scale**2)], [mixed / scale, z * mixed]
-    )
+    score = [slope / -scale, -z * slope]
+    return Density.of(value, score, [curvature / -(scale**2)], [mixed / scale, z * mixed])

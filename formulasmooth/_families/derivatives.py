@@ -8,10 +8,8 @@ from formulasmooth._base import Vector
 
 def product(f: Sequence[Vector], g: Sequence[Vector]) -> list[Vector]:
     """``f g`` and its derivatives by Leibniz's rule, as far as the shorter list goes."""
-    return [
-        sum((comb(k, j) * f[j] * g[k - j] for j in range(k)), start=f[k] * g[0])
-        for k in range(min(len(f), len(g)))
-    ]
+    orders = range(min(len(f), len(g)))
+    return [sum((comb(k, j) * f[j] * g[k - j] for j in range(k)), start=f[k] * g[0]) for k in orders]
 
 
 def quotient(f: Sequence[Vector], g: Sequence[Vector]) -> list[Vector]:

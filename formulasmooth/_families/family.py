@@ -125,11 +125,9 @@ class Family:
             return math.nan
         if deviance <= 0 and not self.known_dispersion:  # a perfect fit has no dispersion
             return math.inf
-        return self._log_likelihood(y, eta, weights, trials, deviance)
+        return self._log_likelihood(y, eta, weights, deviance)
 
-    def _log_likelihood(
-        self, y: Vector, eta: Vector, weights: Vector, trials: Vector, deviance: float
-    ) -> float:
+    def _log_likelihood(self, y: Vector, eta: Vector, weights: Vector, deviance: float) -> float:
         """By default a weight counts rows, and any parameter is the inverse of the mean deviance."""
         others = [] if self.known_dispersion else [weights.sum() / deviance]
         return float(self.density_sums(y, eta, weights, *others)[0])

@@ -72,9 +72,7 @@ class InverseGaussian(Family):
     def deviance(self, y: Vector, mu: Vector) -> Vector:
         return ((y - mu) / mu) ** 2 / y
 
-    def _log_likelihood(
-        self, y: Vector, eta: Vector, weights: Vector, trials: Vector, deviance: float
-    ) -> float:
+    def _log_likelihood(self, y: Vector, eta: Vector, weights: Vector, deviance: float) -> float:
         """R's formula. It differs from the density's sum where a ``gam`` supplies its own dispersion."""
         total = weights.sum()
         return -float(total * (math.log(2 * math.pi * deviance / total) + 1) + 3 * weights @ np.log(y)) / 2

@@ -46,9 +46,7 @@ class Gaussian(Family):
     def deviance(self, y: Vector, mu: Vector) -> Vector:
         return (y - mu) ** 2
 
-    def _log_likelihood(
-        self, y: Vector, eta: Vector, weights: Vector, trials: Vector, deviance: float
-    ) -> float:
+    def _log_likelihood(self, y: Vector, eta: Vector, weights: Vector, deviance: float) -> float:
         return float(np.log(weights).sum() - len(y) * (math.log(2 * math.pi * deviance / len(y)) + 1)) / 2
 
     def start(self, y: Vector, weights: Vector) -> Vector:

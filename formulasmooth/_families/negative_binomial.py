@@ -76,7 +76,6 @@ class NegativeBinomial(Poisson):
         return f"Negative Binomial({round(self.theta, 4):.15g})".replace("inf", "Inf")
 
     def at(self, theta: float) -> Self:
-        """The same family at another theta."""
         return replace(self, theta=theta)
 
     def variances(self, mu: Vector, order: int = 3) -> list[Vector]:
@@ -98,11 +97,9 @@ class NegativeBinomial(Poisson):
         scale = (y + self.theta) / (mu + self.theta)
         return 2 * (divergence(y, scale * mu) + divergence(np.full_like(mu, self.theta), scale * self.theta))
 
-    def _log_likelihood(
-        self, y: Vector, eta: Vector, weights: Vector, trials: Vector, deviance: float
-    ) -> float:
+    def _log_likelihood(self, y: Vector, eta: Vector, weights: Vector, deviance: float) -> float:
         if math.isinf(self.theta):
-            return Poisson(self.link).log_likelihood(y, eta, weights, trials, deviance)
+            return Poisson(self.link).log_likelihood(y, eta, weights, weights, deviance)
         return float(self.density_sums(y, eta, weights, self.theta)[0])
 
     def loss(self, y: Vector, eta: Vector) -> Vector:

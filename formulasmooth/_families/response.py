@@ -69,9 +69,8 @@ def _numbers(family: Family, frame: ModelFrame) -> Vector:
 def _check_numbers(family: Family, frame: ModelFrame, y: Vector) -> None:
     name, zeros, family = frame.design.response, joint(family).zeros, joint(family).base
     if family.least == 0 and not y.any():
-        raise Error(
-            f"The response {name} is 0 in every row. The {family.name} family needs a positive value."
-        )
+        rule = f"The {family.name} family needs a positive value."
+        raise Error(f"The response {name} is 0 in every row. {rule}")
     if not family.known_dispersion:  # the dispersion is estimated from a sum of squares
         require_squares(frame.design.response, dnrm2(y * np.sqrt(frame.weights)))
     elif zeros and not are_whole(y):

@@ -136,12 +136,8 @@ def _log_series(responses: bytes, log_dispersions: bytes, power: float) -> Densi
     rate, curvature = 1 / b - shape / a - log_size / a**2, 2 * (log_size + 1) / a**3 + shape / a**2 + b**-2
     with_j = rate * jj + jh / a**2
     variance = rate * with_j + (rate * jh + hh / a**2) / a**2
-    return Density.of(
-        log - np.log(y),
-        [-j / a, rate * j + h / a**2],
-        [-jj / a**2],
-        [with_j / a - j / a**2, 2 * h / a**3 + trigamma / a**4 - curvature * j - variance],
-    )
+    last = [with_j / a - j / a**2, 2 * h / a**3 + trigamma / a**4 - curvature * j - variance]
+    return Density.of(log - np.log(y), [-j / a, rate * j + h / a**2], [-jj / a**2], last)
 
 
 def _series_moments(mean: Vector, shape: float, shared: bool) -> list[Vector]:

@@ -31,7 +31,6 @@ SAMPLING_UNIT = 0.05  # of the scale of Laplace's error, which is some ten times
 
 
 def read_quadrature(value: Any) -> int | str:
-    """The argument ``quadrature``, checked."""
     if isinstance(value, str) and value == "auto":
         return value
     if not (is_number(value) and value == int(value) and 1 <= value <= MOST_POINTS):

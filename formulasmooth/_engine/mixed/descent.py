@@ -49,7 +49,7 @@ class Candidate:
     traces: Sequence[Matrix]  # the part of that which comes from the log-determinant
     extra_slopes: Vector
     directions: Matrix
-    fixed: int  # how many of the last coordinates are fixed effects, whose steps may be of any length
+    fixed: int = 0  # how many of the last coordinates are fixed effects, whose steps may be of any length
     information: Matrix  # the average information, without the curvature of the coordinates themselves
     solution: Any  # what the model found on the way
 
@@ -75,9 +75,8 @@ class Candidate:
     def gradient_at(self, other: "Candidate", step: Vector) -> Vector:
         """The gradient in these coordinates at another evaluation, which is this step away."""
         parts = []
-        for own, theirs, derivative, root in zip(
-            self.components, other.components, other.derivatives, self.roots(step), strict=True
-        ):
+        terms = zip(self.components, other.components, other.derivatives, self.roots(step), strict=True)
+        for own, theirs, derivative, root in terms:
             full = 2 * (own.axes.T @ theirs.axes) @ derivative @ (theirs.axes.T @ root)
             parts.append(full[lower_triangle(len(root))] * own.step_sizes)
         return np.concatenate([*parts, other.extra_slopes @ self.directions])
@@ -139,8 +138,6 @@ def evaluated(criterion: MixedCriterion, point: Candidate) -> Candidate | None:
 
 
 class SearchEnd(NamedTuple):
-    """Where a search ended."""
-
     point: Candidate
     converged: bool
     slow: bool  # whether the average information was a poor guide, as it is if the data say little

@@ -113,7 +113,6 @@ class MarginalDeviance:
             traces=traces,
             extra_slopes=(in_coefficients - 2 * fit.gradient / dispersion)[q + m :] - adjoint @ held,
             directions=np.eye(held.shape[1]),
-            fixed=0,
             information=_average_information(fit, np.hstack([of_terms, of_penalties]), held) / dispersion,
             solution=Marginal(fit, dispersion),
         )

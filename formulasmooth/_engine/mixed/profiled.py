@@ -89,7 +89,6 @@ class ProfiledDeviance:
             traces=layout.by_term(traces),
             extra_slopes=extras,
             directions=np.empty((0, 0)),
-            fixed=0,
             information=information / dispersion,
             solution=Profile(factor.scaled(solved), dispersion, factor.root[corner, corner].copy()),
         )

@@ -133,10 +133,8 @@ class Integrands:
             by_node += np.tensordot(weighted, x, (0, 0))
             by_effect += np.einsum("qma,qmb->mab", weights[:, :, None] * s, u)
             scores += np.einsum("qn,kqn->kn", weights.take(codes, axis=1), row_scores)
-        stacked = ratio[:, None, None]
-        return Moments(
-            ratio, scores / ratio[codes], residual / ratio[:, None], by_node / stacked, by_effect / stacked
-        )
+        by_node, by_effect = by_node / ratio[:, None, None], by_effect / ratio[:, None, None]
+        return Moments(ratio, scores / ratio[codes], residual / ratio[:, None], by_node, by_effect)
 
     def correction(self, points: int, counts: Vector) -> Correction:
         """The sum over the groups, each of which counts so many times."""
@@ -213,14 +211,11 @@ def corrected(
     own = Integrands(observations, sampled, loaded(group, root), modes)
     with np.errstate(all="ignore"):  # a node far in a tail has no weight
         more = own.correction(points, counts)
-    slopes = layout.by_term([_through_axes(more.slope, np.square(root).sum(axis=0))])
-    return replace(
-        point,
-        value=point.value + more.value,
-        slopes=[old + new for old, new in zip(point.slopes, slopes, strict=True)],
-        extra_slopes=point.extra_slopes + observations.totals(more.row_slopes),
-        solution=mode._replace(penalty=mode.penalty + more.value),
-    )
+    changes = layout.by_term([_through_axes(more.slope, np.square(root).sum(axis=0))])
+    slopes = [old + change for old, change in zip(point.slopes, changes, strict=True)]
+    extra_slopes = point.extra_slopes + observations.totals(more.row_slopes)
+    value, solution = point.value + more.value, mode._replace(penalty=mode.penalty + more.value)
+    return replace(point, value=value, slopes=slopes, extra_slopes=extra_slopes, solution=solution)
 
 
 @dataclass(frozen=True, eq=False)

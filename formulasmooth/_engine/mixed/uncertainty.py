@@ -40,9 +40,8 @@ class Curvature:
         size, count = len(optimum.gradient), int(free.sum())
         used = [*np.flatnonzero(free).tolist(), *range(size - optimum.fixed, size)]
         sides, columns = [], []
-        for (up, ahead), (down, behind) in zip(
-            differences(criterion, optimum, used, 1), differences(criterion, optimum, used, -1), strict=True
-        ):
+        forward, backward = (differences(criterion, optimum, used, sign) for sign in (1, -1))
+        for (up, ahead), (down, behind) in zip(forward, backward, strict=True):
             sides += [(up, down)] * (not optimum.fixed)
             columns.append((ahead + behind)[used])
         hessian = np.reshape(columns, (len(used), len(used)))

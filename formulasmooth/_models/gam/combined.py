@@ -98,6 +98,7 @@ def _classical_state(
     groups = PenalisedGroups(fit, rows, weights, working, smooth)
     spread = found.dispersion if "ml" in searched.method else math.nan
     given = maximum.statistics | {"log_likelihood": partial(log_likelihood, spread)}
+    given |= {"deviance": dot(prior, np.maximum(deviances, 0)), "pearson_statistic": pearson}
     if correlated:
         groups.correlated = correlated
         given |= correlated_statistics(source, correlated.errors, pearson, maximum.statistics)
@@ -108,12 +109,5 @@ def _classical_state(
         workings = replace(workings, smoother=groups, points=predictor.columns, random=groups.effects)
     else:
         workings = replace(workings, points=predictor.points, random=predictor.random)
-    statistics = statistics_of(
-        workings,
-        edf=edf,
-        df_residual=residual_df(source.n, edf),
-        deviance=dot(prior, np.maximum(deviances, 0)),
-        pearson_statistic=pearson,
-        **given,
-    )
+    statistics = statistics_of(workings, edf=edf, df_residual=residual_df(source.n, edf), **given)
     return state_of(statistics, predictor)

@@ -14,9 +14,8 @@ from formulasmooth._base.choices import FamilyName, LinkName
 from formulasmooth._dask.knots import PartitionedRows
 from formulasmooth._dask.likelihood import PartitionedLikelihood, closed, problem_on_partitions
 from formulasmooth._dask.partitions import is_partitioned
-from formulasmooth._dask.source import call_on_partitions
+from formulasmooth._dask.source import call_of
 from formulasmooth._engine import Estimate, Iterate, NotConverged, Problem
-from formulasmooth._engine.problem import P
 from formulasmooth._engine.separation import with_infinities
 from formulasmooth._families import Family, read_response, response_rows, with_parts
 from formulasmooth._families.names import family_named
@@ -107,20 +106,10 @@ def gam(
     distribution, parts = with_parts(family_named(family, link, theta=theta, power=power), **formulas)
     one_of("method", method, (None, "gcv", "reml", "ml"))
     one_of("select", select, (False, True))
+    of_family = {"theta": theta, "power": power, **formulas}
     options = {"family": family, "link": link, "method": method, "select": select, "knots": knots}
+    call = call_of(gam, formula, data, weights, env, **options, **of_family, correlation=correlation)
     partitioned = is_partitioned(data)
-    call = (call_on_partitions if partitioned else Call.of)(
-        gam,
-        formula,
-        data,
-        weights,
-        env,
-        **options,
-        theta=theta,
-        power=power,
-        **formulas,
-        correlation=correlation,
-    )
     if method == "gcv" and distribution.is_joint:
         raise Error('GCV does not apply to a family with further parameters. Use method="reml" or "ml".')
     if correlation is not None and (partitioned or method == "gcv" or not distribution.is_linear):
@@ -162,7 +151,7 @@ def _in_memory(call: Call, family: Family, parts: Mapping[str, str]) -> Regressi
         columns = _columns(source, frame, basis := build_basis(frame, knots))
     problem = problem_of(family, *response_rows(family, frame))
     problem = replace(problem, points=basis, held=HELD_NUMBERS, **columns)
-    return _fit(source, basis, problem, criterion, GlmLikelihood, problem.order)
+    return _fit(source, basis, problem, criterion, problem.order)
 
 
 def _require_trials(source: InMemory, family: Family) -> None:
@@ -185,14 +174,7 @@ def _on_partitions(call: Call, family: Family, parts: Mapping[str, str]) -> Regr
         return combined_gam(source, family, basis.terms, criterion)
     on_rows: Callable[[Any], BasisPoints] = partial(BasisPoints.at, terms=basis.terms)
     problem = replace(problem, basis=on_rows, **_columns(source, sample, basis))
-
-    def summed(workings: Workings, deviance: float) -> Workings:
-        if family.is_linear:
-            return replace(workings, sums={variance_sums: workings.summed(variance_sums)})
-        return closed(workings, deviance, variance_sums, dispersion_sums, certain_rows)
-
-    points = on_rows(source.smoother_rows()[0])
-    state = _fit(source, points, problem, criterion, PartitionedLikelihood, None, summed)
+    state = _fit(source, on_rows(source.smoother_rows()[0]), problem, criterion, None)
     _ = state.statistics.log_likelihood  # it may take a pass, which saving the fit must not
     return state
 
@@ -226,15 +208,8 @@ def _columns(source: RowSource, frame: ModelFrame, points: BasisPoints) -> dict[
 
 @serial_blas()  # on matrices this small, BLAS threads only wait for each other
 def _fit(
-    source: RowSource,
-    basis: BasisPoints,
-    problem: P,
-    criterion: str,
-    kind: type[Maximised[P]],
-    order: Positions | None,
-    summed: Callable[[Workings, float], Workings] | None = None,
+    source: RowSource, basis: BasisPoints, problem: Problem, criterion: str, order: Positions | None
 ) -> RegressionState:
-    """``summed`` makes the passes that the summary of a fit to partitions needs, given its deviance."""
     design, n, select = source.design, source.n, source.call.options["select"]
     penalties = Penalties.of(basis.terms, basis.shape[1], select)
     likelihood: Likelihood
@@ -245,6 +220,7 @@ def _fit(
         given = {"deviance": chosen.point.fitted.deviance}
     else:
         chosen, estimate = _maximise(design, basis, problem, penalties, criterion)
+        kind: type[Maximised[Any]] = GlmLikelihood if source.in_memory else PartitionedLikelihood
         likelihood = kind(replace(problem, family=chosen.family), estimate)
         held, weight = (basis, *problem.smoother_rows(estimate)[1:]), estimate.state.sums.weight
         given = {"deviance": estimate.deviance, "pearson_statistic": _fletcher(problem, estimate)}
@@ -263,7 +239,7 @@ def _fit(
     workings = workings_of(source, method, smoother, likelihood=likelihood, points=points, random=random)
     theta = [getattr(chosen.family, "theta", math.inf)] if chosen.family.estimates_theta else []
     statistics = statistics_of(
-        summed(workings, given["deviance"]) if summed else workings,
+        workings if source.in_memory else _summed(workings, given["deviance"]),
         edf=edf,
         df_residual=residual_df(n, edf),
         log_likelihood=partial(log_likelihood, point.dispersion),
@@ -275,6 +251,13 @@ def _fit(
     fields = predictor_fields(statistics, _coefficients(design, inference, smoother, directions))
     predictor = AdditivePredictor(**fields, random=random, terms=basis.terms, link=problem.family.link)
     return state_of(statistics, predictor)
+
+
+def _summed(workings: Workings, deviance: float) -> Workings:
+    """The workings after the pass that the summary of a fit to partitions needs."""
+    if workings.family.is_linear:
+        return replace(workings, sums={variance_sums: workings.summed(variance_sums)})
+    return closed(workings, deviance, variance_sums, dispersion_sums, certain_rows)
 
 
 def _maximise(

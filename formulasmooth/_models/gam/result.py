@@ -169,7 +169,6 @@ class AdditiveFit(BasisFit):
 
 
 def smooth_table(tests: pd.DataFrame, robust: bool) -> TableBlock:
-    """The block of a summary that shows ``smooth_tests``."""
     p = tests["p_value"].tolist()
     cells = [
         [f"{edf:.3f}", f"{rank:.3f}", f"{f:.3f}" if f < 1e6 else number(f), shown]

@@ -7,8 +7,8 @@ from formulasmooth._base import Positions, serial_blas, warn
 from formulasmooth._base.choices import FamilyName, LinkName
 from formulasmooth._dask.likelihood import PartitionedLikelihood, closed, problem_on_partitions
 from formulasmooth._dask.partitions import is_partitioned
-from formulasmooth._dask.source import call_on_partitions
-from formulasmooth._engine import GlmProblem, maximise
+from formulasmooth._dask.source import call_of
+from formulasmooth._engine import maximise
 from formulasmooth._families import Family, read_response, with_parts
 from formulasmooth._families.names import family_named
 from formulasmooth._models.absorbed.generalised import absorbed_glm, glm_by_elimination
@@ -92,17 +92,17 @@ def glm(
     formulas = {"zero": zero, "hurdle": hurdle, "dispersion": dispersion}
     chosen, parts = with_parts(family_named(family, link, theta=theta, power=power), **formulas)
     options = {"family": family, "link": link, "theta": theta, "power": power, **formulas}
-    partitioned = is_partitioned(data)
-    call = (call_on_partitions if partitioned else Call.of)(glm, formula, data, weights, env, **options)
+    call = call_of(glm, formula, data, weights, env, **options)
     if chosen.is_joint:
-        return GlmFit(_joint_glm(call, chosen, parts, partitioned))
-    if partitioned:
+        return GlmFit(_joint_glm(call, chosen, parts))
+    if is_partitioned(data):
         problem = problem_on_partitions(call, chosen, response="any")
         state = _state(problem.source, PartitionedLikelihood(*maximise(problem)))
     else:
         read = read_response(chosen, call.frame(response="any", absorbed=True))
-        fit = absorbed_glm if read[0].design.absorbed else _ordinary_glm
-        state = fit(InMemory(call, read[0]), problem_of(chosen, *read))
+        source, model = InMemory(call, read[0]), problem_of(chosen, *read)
+        by_groups = absorbed_glm if source.design.absorbed else glm_by_elimination
+        state = by_groups(source, model) or _state(source, GlmLikelihood(*maximise(model)), model.order)
     if state.predictor.separated:
         warn(separation_note(state))
     for note in poisson_limit_notes(state):
@@ -111,9 +111,9 @@ def glm(
 
 
 @serial_blas()
-def _joint_glm(call: Call, family: Family, parts: Mapping[str, str], partitioned: bool) -> RegressionState:
+def _joint_glm(call: Call, family: Family, parts: Mapping[str, str]) -> RegressionState:
     """The fit of a family with further parameters, whose errors come from the observed information."""
-    if partitioned:
+    if is_partitioned(call.table):
         source: RowSource = problem_on_partitions(call, family, response="any", parts=parts).source
     else:
         frame = read_response(family, call.frame(response="any", absorbed=True, parts=parts))[0]
@@ -126,12 +126,6 @@ def _joint_glm(call: Call, family: Family, parts: Mapping[str, str], partitioned
         fit = model.maximum()
         method, found = MAXIMUM_LIKELIHOOD, Maximum(fit, None, {"choices": {"maximum": fit.coefficients}})
     return joint_state(method, at_estimates(model, fit, found.rows), found)
-
-
-def _ordinary_glm(source: InMemory, problem: GlmProblem) -> RegressionState:
-    if eliminated := glm_by_elimination(source, problem):
-        return eliminated
-    return _state(source, GlmLikelihood(*maximise(problem)), problem.order)
 
 
 def _state(source: RowSource, likelihood: Maximised[Any], order: Positions | None = None) -> RegressionState:

@@ -106,9 +106,8 @@ def _spread_notes(state: RegressionState, sums: Vector, remedy: str) -> list[str
     scale = used_scales / used_copies
     if not chdtrc(share * used_copies / scale, used_squares / scale) < LEVEL:
         return []
-    remedy = remedy or (
-        'family="quasibinomial"' if family.is_proportion else 'family="quasipoisson" or "negative_binomial"'
-    )
+    families = '"quasibinomial"' if family.is_proportion else '"quasipoisson" or "negative_binomial"'
+    remedy = remedy or f"family={families}"
     return [
         f"The response is overdispersed: Pearson's estimate of the dispersion is {number(dispersion, 3)}, "
         f"and the {family.name} family takes it to be 1. The standard errors and p-values that assume so are "

@@ -11,7 +11,7 @@ from formulasmooth._engine import PenalisedFit, ResponseRows, Shrinkage, ascend
 from formulasmooth._engine.mixed.fitting import require_dense_block
 from formulasmooth._families import Family, response_rows
 from formulasmooth._families.joint import joint
-from formulasmooth._formula import DesignRows, ModelFrame
+from formulasmooth._formula import ModelFrame
 from formulasmooth._models.absorbed.bias import ENOUGH_TRIALS
 from formulasmooth._models.absorbed.perfect import informative_rows, on_rows
 from formulasmooth._models.joint.model import ROUGH, JointModel
@@ -31,22 +31,19 @@ def informative(family: Family, frame: ModelFrame, singletons: bool) -> ModelFra
     if not frame.design.absorbed:
         return frame
     y, whole = response_rows(family, frame)[1], joint(family)
-    if whole.zeros and not whole.is_mixture:
-        _require_positives(frame.rows, y, int(whole.is_count))
-        return frame
-    side = None if family.is_linear else whole.base.side(y)
-    return on_rows(frame, informative_rows(frame, side, singletons and not whole.zeros))
-
-
-def _require_positives(rows: DesignRows, y: Vector, least: int) -> None:
-    """Behind a hurdle, a level without an estimate cannot be dropped, as the zero part needs its rows."""
-    for own in rows.design.absorbed:
-        if len(lost := np.flatnonzero(np.bincount(rows.codes(own), y > least) == 0)):
+    if whole.is_mixture or not whole.zeros:
+        side = None if family.is_linear else whole.base.side(y)
+        return on_rows(frame, informative_rows(frame, side, singletons and not whole.zeros))
+    # Behind a hurdle, a level without an estimate cannot be dropped, as the zero part needs its rows.
+    least = int(whole.is_count)
+    for own in frame.design.absorbed:
+        if len(lost := np.flatnonzero(np.bincount(frame.rows.codes(own), y > least) == 0)):
             raise Error(
                 f"The level {listing([own.levels[j] for j in lost])} of {own.name} has no response above "
                 f"{least}, so behind a hurdle its effect has no estimate. Use a random term, write the "
                 "factor as an ordinary term, or drop those rows."
             )
+    return frame
 
 
 def combined(model: JointModel, weights: Vector) -> tuple[CombinedBasis, ResponseRows]:
@@ -93,14 +90,10 @@ def _with_smooths(dense: MixedPredictor, basis: CombinedBasis) -> dict[str, Any]
 
     alone = np.abs(dense.elimination.scaled(np.sqrt(dense.elimination.inverse_diagonal)))
     errors = column_norms(dense.root.T), np.hypot(alone, column_norms(dense.dense_effect_root.T))
-    coefficients = Coefficients(
-        names,
-        basis.spliced(own.estimates, effects),
-        tuple(curve_of(term, curve.edf) for term, curve in zip(terms, own.smooths, strict=True)),
-        estimates,
-        None if dense.places else basis.spliced(*errors),
-        of_parts=tuple(term._replace(columns=moved(term.columns)) for term in own.of_parts),
-    )
+    std_errors = None if dense.places else basis.spliced(*errors)
+    limits = basis.spliced(own.estimates, effects)
+    curves = tuple(curve_of(term, curve.edf) for term, curve in zip(terms, own.smooths, strict=True))
+    of_parts = tuple(term._replace(columns=moved(term.columns)) for term in own.of_parts)
     scales = np.repeat(basis.layout.given, list(map(math.prod, basis.layout.shapes)))
 
     def widened(rows: Matrix) -> Matrix:
@@ -109,7 +102,7 @@ def _with_smooths(dense: MixedPredictor, basis: CombinedBasis) -> dict[str, Any]
     return {
         "flat": None if dense.flat is None else widened(dense.flat),
         "relations": dense.relations and Relations(*map(widened, dense.relations)),
-        "coefficients": coefficients,
+        "coefficients": Coefficients(names, limits, curves, estimates, std_errors, of_parts=of_parts),
         "estimates": estimates,
         "shift": np.zeros(len(estimates)),
         "terms": terms,

@@ -184,14 +184,12 @@ class JointModel:
         return starts(joint(self.family), rows or self.rows, np.append(self.penalties.free, constants))
 
     def no_maximum(self) -> NotConverged:
-        """The error for a search that fails."""
         family, total, remedy = joint(self.family).base, self.source.totals.weight, EXACT_ROWS
         if total < self.axes.shape[1] <= self.source.n:
             remedy = f"Weights count as rows, and these sum to only {total:.3g}. Divide them by their mean."
         elif not family.concave:
-            remedy = (
-                f'The {family.link.name} link lets a mean leave its range: try link="{family.safe_link}".'
-            )
+            link, safe = family.link.name, family.safe_link
+            remedy = f'The {link} link lets a mean leave its range: try link="{safe}".'
         return _not_found(family, remedy)
 
 

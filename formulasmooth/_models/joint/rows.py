@@ -49,8 +49,7 @@ class JointRows(FittedRows):
     @cached
     def eta(self) -> list[Vector]:
         """All the linear predictors. The mean's has a value for each row."""
-        fit = self.likelihood.fit
-        return self.observations.predictors(fit.estimates)
+        return self.observations.predictors(self.likelihood.fit.estimates)
 
     @cached
     def density(self) -> Density:
@@ -62,8 +61,7 @@ class JointRows(FittedRows):
         fit, (log, score, _) = self.likelihood.expected.value[0], self.density
         expected = ExpectedInformation(self.likelihood.family, bool(self.source.design.parts))
         information = replace(self.observations, family=expected).density(self.eta).information
-        root = fit.whole_root
-        covariances = self.observations.covariances(root, fit.groups)
+        covariances = self.observations.covariances(fit.whole_root, fit.groups)
         free = np.union1d(0, np.flatnonzero(covariances.any(axis=(1, 2))))
         pairs = free[:, None], free
         return free, Leverages.of(covariances[pairs], Density(log, score[free], information[pairs]))

@@ -56,16 +56,10 @@ class Maximum(NamedTuple):
 
 def jointly(method: Method) -> Method:
     """What the shared code must know of this model, once it has a joint family."""
-    return replace(
-        method,
-        additive_errors=False,
-        unpenalised=False,
-        linear=False,
-        test=TermTest.LIKELIHOOD_RATIO if method.test is TermTest.DEVIANCE else method.test,
-        equations=method.equations or _equations,
-        predictions=JointPredictions,
-        lacks={**LACKS, **method.lacks},
-    )
+    test = TermTest.LIKELIHOOD_RATIO if method.test is TermTest.DEVIANCE else method.test
+    method = replace(method, additive_errors=False, unpenalised=False, linear=False, test=test)
+    equations = method.equations or _equations
+    return replace(method, equations=equations, predictions=JointPredictions, lacks={**LACKS, **method.lacks})
 
 
 def _equations(state: RegressionState) -> RowEquations:

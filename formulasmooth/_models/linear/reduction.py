@@ -8,12 +8,12 @@ import numpy as np
 
 from formulasmooth._base import Positions, Vector
 from formulasmooth._dask.partitions import is_partitioned
-from formulasmooth._dask.source import Partitioned, call_on_partitions
+from formulasmooth._dask.source import Partitioned, call_of
 from formulasmooth._numerics import QRFactor, unshift
 from formulasmooth._numerics.qr import merge
 from formulasmooth._numerics.refine import Pair, exact_sum, gradient, refine
 from formulasmooth._smoothing import LeastSquares
-from formulasmooth._state import Call, InMemory, RowSource
+from formulasmooth._state import InMemory, RowSource
 from formulasmooth._state.projection import reduce_rows, sparse_order
 
 
@@ -21,10 +21,10 @@ def reduced(
     function: Callable[..., Any], formula: str, data: Any, weights: Any, env: Any, **options: Any
 ) -> tuple[RowSource, QRFactor]:
     """The rows of a call, and the triangular factor of their model matrix and response."""
+    call = call_of(function, formula, data, weights, env, **options)
     if is_partitioned(data):
-        call = call_on_partitions(function, formula, data, weights, env, **options)
         return Partitioned.with_first_pass(call, _factor, _merge_factors)
-    source = InMemory.of(Call.of(function, formula, data, weights, env, **options))
+    source = InMemory.of(call)
     return source, _factor(source)
 
 

@@ -185,10 +185,9 @@ def conform(value: Column, fitted: ColumnType, name: str) -> Column:
     try:
         return _converted(value, fitted)
     except (ValueError, TypeError, KeyError):
-        raise Error(
-            f"Column {name!r} held {_WORDS[fitted.kind]} at the fit, but here it holds "
-            f"{_WORDS.get(kind, 'text')}, such as {_first_misfit(value, fitted)!r}. Convert it to match."
-        ) from None
+        here = f"{_WORDS.get(kind, 'text')}, such as {_first_misfit(value, fitted)!r}"
+        fault = f"Column {name!r} held {_WORDS[fitted.kind]} at the fit, but here it holds {here}."
+        raise Error(f"{fault} Convert it to match.") from None
 
 
 def _first_misfit(value: Column, fitted: ColumnType) -> Any:

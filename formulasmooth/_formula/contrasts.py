@@ -109,10 +109,8 @@ def _own_coding(labels: tuple[str, ...], own: OwnContrasts) -> Coding:
     size, matrix = len(labels), np.array(own.rows)
     if len(matrix) != size or (own.levels and set(own.levels) != set(labels)):
         given = f"the rows {listing(own.levels, 10)}" if own.levels else f"{len(matrix)} rows"
-        raise Error(
-            f"The contrast matrix has {given}, but the data have the {size} levels {listing(labels, 10)}. "
-            "Give it a row for each level, and a column for each contrast."
-        )
+        fault = f"The contrast matrix has {given}, but the data have the {size} levels {listing(labels, 10)}."
+        raise Error(f"{fault} Give it a row for each level, and a column for each contrast.")
     if own.levels:
         matrix = matrix[[own.levels.index(level) for level in labels]]
     if (count := own.how_many or size - 1) >= size:

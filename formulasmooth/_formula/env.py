@@ -73,9 +73,8 @@ def call_own(call: Node, function: Callable[..., Any], args: Sequence[Any], inde
     if not isinstance(result, (*SEQUENCES, pd.DataFrame)) or not any(isinstance(a, PER_ROW) for a in args):
         return constant(result, f"The result of {name}()")
     if getattr(result, "ndim", 1) not in (1, 2) or len(result) != len(index):
-        raise Error(
-            f"{name}() must return a value for each of the {len(index)} rows, not shape {np.shape(result)}."
-        )
+        shape = np.shape(result)
+        raise Error(f"{name}() must return a value for each of the {len(index)} rows, not shape {shape}.")
     if not isinstance(result, pd.Series | pd.DataFrame) or result.index.equals(index):
         return _from_python(result, name)
     default = pd.RangeIndex(len(index))

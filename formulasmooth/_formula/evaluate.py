@@ -116,7 +116,6 @@ class Evaluator:
             raise self.placed(error, node) from None
 
     def columns_in(self, node: Node) -> list[str]:
-        """The columns that the expression reads."""
         return [name for name in node.names() if name in self._is_column]
 
     def _name(self, name: str) -> Any:

@@ -83,10 +83,8 @@ def _for_each_margin(name: str, value: Any, margins: int) -> tuple[Any, ...]:
 
 def _check_basis(basis: Any, kind: str, names: Sequence[str]) -> None:
     if basis not in _BASES:
-        raise Error(
-            f'The basis bs={basis!r} is not supported. Use "tp" (thin plate), "cr" (cubic), '
-            '"cc" (cyclic cubic) or "re" (random effects).'
-        )
+        remedy = 'Use "tp" (thin plate), "cr" (cubic), "cc" (cyclic cubic) or "re" (random effects).'
+        raise Error(f"The basis bs={basis!r} is not supported. {remedy}")
     if basis == "re" and kind != "s":
         raise Error(f'bs="re" is not supported as a margin of {kind}(). Use s(g, bs="re") or s(x, by=g).')
     if basis in ("cr", "cc") and kind == "s" and len(names) > 1:

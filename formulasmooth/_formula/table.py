@@ -62,9 +62,8 @@ class Table(ABC):
             advice = "The formula comes first, then the data. To use a file, read it with pandas."
         if isinstance(data, pd.Series):
             advice = "For one row, write data.iloc[[0]]; for one column, data[[name]]."
-        raise Error(
-            f"The data must be a pandas, Polars or Arrow frame, or a dict of arrays, not {kind}. {advice}"
-        )
+        fault = f"The data must be a pandas, Polars or Arrow frame, or a dict of arrays, not {kind}."
+        raise Error(f"{fault} {advice}")
 
     @staticmethod
     def copy_of(data: Any) -> "Table":
@@ -126,7 +125,6 @@ class Table(ABC):
         return self
 
     def select(self, names: Iterable[str]) -> "Table":
-        """Only these columns."""
         return self._select([self._position(name) for name in dict.fromkeys(names)])
 
     def with_columns(self, columns: Mapping[str, Any]) -> "Table":
@@ -179,19 +177,15 @@ def _from_mapping(data: Mapping[Any, Any]) -> pd.DataFrame:
         return pd.DataFrame(dict(data), index=[0] if one_row else None, copy=False)
     except (ValueError, TypeError) as error:
         shapes = [f"{name!r}: {len(value)}" for name, value in data.items() if hasattr(value, "__len__")]
-        raise Error(
-            f"The data must hold one-dimensional arrays of one length ({error}). "
-            f"Their lengths are {listing(shapes, 10)}."
-        ) from None
+        lengths = f"Their lengths are {listing(shapes, 10)}."
+        raise Error(f"The data must hold one-dimensional arrays of one length ({error}). {lengths}") from None
 
 
 class _Pandas(Table):
     def __init__(self, frame: pd.DataFrame, owned: bool = False, resampled: bool = False) -> None:
         if frame.columns.nlevels > 1:
-            raise Error(
-                "The data's columns have several levels of names, and a formula needs one. Join them: "
-                'data.columns = ["_".join(map(str, name)) for name in data.columns].'
-            )
+            remedy = 'Join them: data.columns = ["_".join(map(str, name)) for name in data.columns].'
+            raise Error(f"The data's columns have several levels of names, and a formula needs one. {remedy}")
         self._frame, self.index = frame, frame.index
         self.resampled = resampled
         self._labels = frame.columns.to_numpy(object).tolist()  # pandas lists Arrow's text one item at a time

@@ -54,11 +54,9 @@ class Factor:
         if name and -1 in moved:
             rows = zip(self.labels, moved, self.counts(), strict=True)
             if new := [repr(text) for text, code, count in rows if count and code < 0]:
-                raise Error(
-                    f"{name} has the new level{'s' if len(new) > 1 else ''} {listing(new)}. "
-                    f"The model was fitted with {listing([repr(text) for text in labels], 10)}. "
-                    "Correct or drop those rows."
-                )
+                fault = f"{name} has the new level{'s' if len(new) > 1 else ''} {listing(new)}."
+                known = listing([repr(text) for text in labels], 10)
+                raise Error(f"{fault} The model was fitted with {known}. Correct or drop those rows.")
         return self.by_row(moved, -1)
 
 

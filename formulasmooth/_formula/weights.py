@@ -52,32 +52,27 @@ class LazyColumn:
 def aligned(values: Any, index: pd.Index, what: str) -> pd.Series:
     """One value for each row: a Series by its labels, and anything else by position."""
     if isinstance(LazyColumn.of(values), LazyColumn):
-        raise Error(
-            f"{what} is a Dask Series, and cannot be matched with rows in memory. Make it a column of the "
-            "Dask frame before calling .compute(), and give that column's name."
-        )
+        remedy = "Make it a column of the Dask frame before calling .compute(), and give that column's name."
+        raise Error(f"{what} is a Dask Series, and cannot be matched with rows in memory. {remedy}")
     if not isinstance(values, pd.Series):
         if isinstance(values, np.ma.MaskedArray):
             values = np.ma.filled(values.astype(float), np.nan)
         shape = np.shape(values) if hasattr(values, "shape") else np.array(values, dtype=object).shape
         if shape != (len(index),):
-            raise Error(
-                f"{what} must be a column's name, or one value for each of the {len(index)} rows, "
-                f"not {f'an array of shape {shape}' if shape else repr(values)}."
-            )
+            wanted = f"a column's name, or one value for each of the {len(index)} rows"
+            given = f"an array of shape {shape}" if shape else repr(values)
+            raise Error(f"{what} must be {wanted}, not {given}.")
         return pd.Series(values, index)
     if values.index.equals(index):
         return values
-    by_position = "To match by position, pass .to_numpy()."
+    unaligned = f"{what} cannot be aligned with the data"
+    remedy = "To match by position, pass .to_numpy()."
     if not (values.index.is_unique and index.is_unique):
-        raise Error(
-            f"{what} cannot be aligned with the data, as the labels differ and some repeat. {by_position}"
-        )
+        raise Error(f"{unaligned}, as the labels differ and some repeat. {remedy}")
     comparable = values.index.nlevels == index.nlevels
     positions = values.index.get_indexer(index) if comparable else np.full(len(index), -1)
     if (positions < 0).any():
-        lacking = listing(index[positions < 0])
-        raise Error(f"{what} cannot be aligned with the data: its index lacks {lacking}. {by_position}")
+        raise Error(f"{unaligned}: its index lacks {listing(index[positions < 0])}. {remedy}")
     return values.iloc[positions]
 
 
@@ -103,11 +98,9 @@ def as_weights(series: pd.Series, name: str) -> Vector:
     w = numbers(value).copy()
     for wrong, kind in ((w < 0, "negative"), (np.isinf(w), "infinite")):
         if wrong.any():
-            row = wrong.argmax()
-            raise Error(
-                f"weights must be finite and zero or more, but row {series.index[row]} has the {kind} "
-                f"weight {w[row]:g}. To leave a row out, give it weight 0."
-            )
+            fault = f"row {series.index[wrong][0]} has the {kind} weight {w[wrong][0]:g}"
+            remedy = "To leave a row out, give it weight 0."
+            raise Error(f"weights must be finite and zero or more, but {fault}. {remedy}")
     return w
 
 

@@ -219,11 +219,8 @@ class Columns(DataColumns[Column], Generic[S]):
 
     def shown(self) -> Any:
         """The rows to draw: those of the levels that ``at`` names."""
-        masks = [
-            np.array([level == label(value) for level in self[name].scale.levels or ()])[self[name].values]
-            for name, value in self.at.items()
-            if self[name].discrete
-        ]
+        held = [self[name] for name in self.at if self[name].discrete]
+        masks = [(np.array(own.labels, object) == label(self.at[own.name]))[own.values] for own in held]
         return np.flatnonzero(np.all(masks, axis=0)) if masks else slice(None)
 
     def cloud(self, x: Vector, y: Vector, codes: Positions | None = None, rows: Any = None) -> Cloud:

@@ -60,7 +60,6 @@ def _extremes(size: Vector, above: float = -np.inf) -> Positions:
 
 
 def label_largest(ax: Axes, labels: Any, x: Vector, y: Vector, size: Vector, above: float = -np.inf) -> None:
-    """Name the few rows of the largest size."""
     rows = _extremes(size, above)
     label_rows(ax, x, y, rows, [str(labels[i]) for i in rows])
 
@@ -211,7 +210,6 @@ PANELS = {
 
 
 def plot_diagnostics(kinds: Sequence[str], state: RegressionState, ax: Any) -> Any:
-    """One of the residual plots, or several."""
     axes, diagnostics = panels(ax, len(kinds)) if len(kinds) > 1 else [single(ax)], Diagnostics(state)
     for each, kind in zip(axes, kinds, strict=True):
         PANELS[kind](diagnostics, each)

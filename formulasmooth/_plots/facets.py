@@ -28,18 +28,15 @@ class Facets:
         self, columns: Columns, names: Sequence[str], ax: Any, follow: bool = False, surface: bool = False
     ) -> None:
         if len(names) > 2 or (len(names) == 2 and any(columns[name].discrete for name in names)):
-            raise Error(
-                f"x takes one column or two numeric ones, not {list(names)!r}. "
-                "Levels get a curve or a panel each without being named."
-            )
+            remedy = "Levels get a curve or a panel each without being named."
+            raise Error(f"x takes one column or two numeric ones, not {list(names)!r}. {remedy}")
         self.columns, self.names = columns, names
         self.following = [name for name in columns.continuous if follow and name not in names]
         self.groups = columns.groups([name for name in columns.discrete if name not in names])
         if len(self.groups.labels) > MOST_FACETS:
             commonest = np.bincount(self.groups.codes).argmax()
-            levels = {
-                name: columns[name].raw([codes[commonest]])[0] for name, codes in self.groups.values.items()
-            }
+            codes = {name: own[commonest] for name, own in self.groups.values.items()}
+            levels = {name: columns[name].raw([code])[0] for name, code in codes.items()}
             self.columns = Columns(columns.state, columns.at | levels)
             self.groups = columns.groups([])
         self.axes = panels(ax, len(self.groups.labels), surface=surface)

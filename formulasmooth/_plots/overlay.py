@@ -22,7 +22,7 @@ from formulasmooth._plots.facets import Facets
 from formulasmooth._plots.fitted import Traced, fitted_curves
 from formulasmooth._plots.response import Band, Response, band_of
 from formulasmooth._plots.terms import MOST_PANELS
-from formulasmooth._state import Feature, FitState, require_interval
+from formulasmooth._state import Feature, require_interval
 
 Truth = Callable[[pd.DataFrame], Any]
 TRUE_WIDTH, TRUE_ALPHA = 4.5, 0.3  # broad and pale, so that a fit stays visible on top of the truth
@@ -44,7 +44,12 @@ class OverlayOptions(NamedTuple):
 
 def draw(states: Sequence[Any], labels: Sequence[str | None], options: OverlayOptions) -> Any:
     """Draw regressions, classifiers or densities. Regressions and classifiers must share a response."""
-    names = [call if label is None else label for call, label in zip(_calls(states), labels, strict=True)]
+    calls = [str(state.call) for state in states]
+    if len({state.call.formula for state in states}) == 1:  # a formula that all share is left out
+        bare = [str(replace(state.call, formula="")) for state in states]
+        calls = [call.replace('("", ', "(", 1).removesuffix('("")') for call in bare]
+    calls = [f"{call} [{i + 1}]" if calls.count(call) > 1 else call for i, call in enumerate(calls)]
+    names = [call if label is None else label for call, label in zip(calls, labels, strict=True)]
     require_interval(options.interval, options.level)
     if all(state.design.response is not None and not state.predictor.labels for state in states):
         return _regressions(_columns(states, options.at), names, options)
@@ -58,19 +63,8 @@ def draw(states: Sequence[Any], labels: Sequence[str | None], options: OverlayOp
         if options.truth is not None:
             raise Error("truth= is for regressions and classifiers. Add a true density with ax.plot.")
         return overlay_densities(states, names, options.ax, options.points)
-    methods = listing(list(dict.fromkeys(state.call.function.__name__ for state in states)))
-    raise Error(
-        f"overlay takes only regressions, only classifiers or only densities, not a mix of {methods}."
-    )
-
-
-def _calls(states: Sequence[FitState]) -> list[str]:
-    """Each fit's call, without the formula if all have the same one."""
-    calls = [str(state.call) for state in states]
-    if len({state.call.formula for state in states}) == 1:
-        bare = [str(replace(state.call, formula="")) for state in states]
-        calls = [call.replace('("", ', "(", 1).removesuffix('("")') for call in bare]
-    return [f"{call} [{i + 1}]" if calls.count(call) > 1 else call for i, call in enumerate(calls)]
+    mix = f"a mix of {listing(list(dict.fromkeys(state.call.function.__name__ for state in states)))}"
+    raise Error(f"overlay takes only regressions, only classifiers or only densities, not {mix}.")
 
 
 def _columns(states: Sequence[S], at: Held) -> list[Columns[S]]:
@@ -125,9 +119,8 @@ def _regressions(views: Sequence[Columns], labels: Sequence[str], options: Overl
     traced, band_note = [], ""
     for number, (view, response) in enumerate(zip(views, responses, strict=True), start=1):
         if names and names[0] not in view.table:
-            raise Error(
-                f"Fit {number} was made from data without the column {names[0]!r}, which is the x axis."
-            )
+            lacked = f"the column {names[0]!r}, which is the x axis"
+            raise Error(f"Fit {number} was made from data without {lacked}.")
         band: Band = {}
         if not bare[number - 1]:
             band, band_note = band_of(response.state, options.interval, options.level, False)
@@ -200,9 +193,8 @@ def _classifiers(views: Sequence[Columns], labels: Sequence[str], options: Overl
             "use. Draw these one by one with fit.plot()."
         )
     if loose := [name for view in views for name in view.discrete]:
-        raise Error(
-            f"Each level of {loose[0]} has its own boundary. Choose one with at={{{loose[0]!r}: ...}}."
-        )
+        remedy = f"Choose one with at={{{loose[0]!r}: ...}}."
+        raise Error(f"Each level of {loose[0]} has its own boundary. {remedy}")
     classes = [f"{response_name(first.state)} = {name}" for name in class_names(first)]
     u, v = (_common_scale(views, name, first[name].scale) for name in names)
     across, up = (first[name].values for name in names)
@@ -228,9 +220,8 @@ def _evaluated(truth: Truth, new: pd.DataFrame, shapes: Sequence[tuple[int, ...]
     try:
         given = truth(new.copy())
     except KeyError as error:
-        raise Error(
-            f"truth asked for {error}, but its frame holds only {listing(list(new))}, which the fit reads."
-        ) from error
+        held = f"{listing(list(new))}, which the fit reads"
+        raise Error(f"truth asked for {error}, but its frame holds only {held}.") from error
     if np.shape(given) not in shapes:
         raise Error(f"truth must give {wanted} for each of the {len(new)} rows, not shape {np.shape(given)}.")
     return np.asarray(given, dtype=float)

@@ -106,9 +106,8 @@ def plot_groups(
     others = [other for other in columns.predictors if other != name]
     kept = [other for other in others if other in own]
     notes += [band_note, columns.held(others), f"Each group keeps its own {listing(kept)}." if kept else ""]
-    if len(drawn) < len(members):
-        notes.append(f"{len(drawn)} of {len(members):,} groups.")
-    note(ax, *notes, other_groups)
+    sampled = f"{len(drawn)} of {len(members):,} groups." if len(drawn) < len(members) else ""
+    note(ax, *notes, sampled, other_groups)
     return ax
 
 

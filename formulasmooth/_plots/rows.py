@@ -84,9 +84,8 @@ def _targets(columns: Columns, name: str | None, at: Any) -> pd.DataFrame:
     if isinstance(at, Mapping):
         columns.require("at", table.names)
     if not 1 <= len(table) <= MOST_KERNELS:
-        raise Error(
-            f'at must hold 1 to {MOST_KERNELS} points, not {len(table)}. For more, use plot("matrix").'
-        )
+        remedy = 'For more, use plot("matrix").'
+        raise Error(f"at must hold 1 to {MOST_KERNELS} points, not {len(table)}. {remedy}")
     given = {each: table.column(each).array for each in columns.needed if each in table}
     return columns.frame({}, len(table)).assign(**given)
 

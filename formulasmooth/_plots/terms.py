@@ -57,16 +57,12 @@ def _terms(columns: Columns, part: str = "") -> list[Term]:
     if coefficients is None:  # a local fit is one term in all the predictors
         return [Term("", frozenset(columns.predictors), slice(0))]
     reads = {each.name: set(each.reads) & set(columns.predictors) for each in design.parsed.variables}
-    return [
-        term._replace(variables=frozenset(column for name in term.variables for column in reads[name]))
-        for term in coefficients.terms(design)
-        if _part(columns.state, term) == part
-    ]
-
-
-def _part(state: RegressionState, term: Term) -> str:
-    """The linear predictor that a term belongs to. The mean's has no name."""
-    return next((part for part in state.design.parts if term.name.startswith(f"{part}~")), "")
+    terms = []
+    for term in coefficients.terms(design):
+        if part == next((own for own in design.parts if term.name.startswith(f"{own}~")), ""):
+            read = frozenset(column for name in term.variables for column in reads[name])
+            terms.append(term._replace(variables=read))
+    return terms
 
 
 def _partners(columns: Columns, terms: Sequence[Term], name: str) -> list[str]:

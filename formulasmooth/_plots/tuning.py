@@ -1,7 +1,7 @@
 """Plots of a search: for a tuning value, along a penalty, among subsets, or for a power of the response."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,7 @@ from formulasmooth._report import number
 from formulasmooth._state import CoefficientPath, FitState
 from formulasmooth._state.regression import RegressionState
 
+S = TypeVar("S", bound=FitState)
 MOST_TRACED = 14  # coefficients of a path that get a colour and a name: two rounds of the colours
 MOST_MARKED = 40  # with more candidates, their markers would hide the line
 FOCUS_RATIO = 3  # a criterion is shown up to this multiple of its minimum
@@ -63,10 +64,8 @@ def plot_tuning(state: FitState, ax: Any) -> Any:
     series = {name: table[key].to_numpy() for key, name in CRITERIA.items() if key in table}
     series = {name: scores for name, scores in series.items() if np.isfinite(scores).sum() > 1}
     if not series:
-        raise Error(
-            f'plot("tuning") shows a search, and the {argument} of this fit was not chosen by one. '
-            f'Use fit.update({argument}="loocv").plot("tuning").'
-        )
+        fault = f'plot("tuning") shows a search, and the {argument} of this fit was not chosen by one.'
+        raise Error(f'{fault} Use fit.update({argument}="loocv").plot("tuning").')
     ax, edf, joined = single(ax), table["edf"].to_numpy(), argument in table  # or they lie along no one path
     order = np.argsort(edf, kind="stable")
     for (name, scores), look in zip(series.items(), looks(len(series)), strict=True):
@@ -110,7 +109,7 @@ def plot_ridge_path(state: RegressionState, ax: Any) -> Any:
     return ax
 
 
-def _along_penalty(ax: Any, state: RegressionState) -> None:
+def _along_penalty(ax: Any, state: FitState) -> None:
     """Mark a lasso's penalty. Its edf moves in steps, so the axis is the penalty, falling to the right."""
     penalty = state.statistics["penalty"]
     _mark_choice(ax, penalty, f"penalty = {number(penalty, 3)}, edf {state.edf:.1f}")
@@ -119,9 +118,7 @@ def _along_penalty(ax: Any, state: RegressionState) -> None:
     ax.set_xlabel("Penalty", **LITERAL)
 
 
-def plot_lasso_path(
-    path: Callable[[RegressionState], CoefficientPath], state: RegressionState, ax: Any
-) -> Any:
+def plot_lasso_path(path: Callable[[S], CoefficientPath], state: S, ax: Any) -> Any:
     """Each coefficient that ever leaves zero, times its column's standard deviation. R: ``plot.glmnet``."""
     estimates, _, spreads = path(state)
     scaled = (estimates * spreads).iloc[:, int(state.design.intercept) :]
@@ -132,9 +129,7 @@ def plot_lasso_path(
     return ax
 
 
-def plot_validation(
-    search: Callable[[RegressionState], pd.DataFrame], state: RegressionState, ax: Any
-) -> Any:
+def plot_validation(search: Callable[[S], pd.DataFrame], state: S, ax: Any) -> Any:
     """The cross-validated error, with one standard error on each side. R: ``plot.cv.glmnet``."""
     table, ax = search(state), single(ax)
     x, error, spread = (table[name].to_numpy() for name in ("penalty", "cv", "std_error"))

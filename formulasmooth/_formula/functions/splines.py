@@ -67,10 +67,8 @@ def _boundary(x: Sample, both: Any, lower: Any = None, upper: Any = None) -> Vec
 def _given_knots(knots: Any, ends: Vector) -> Vector:
     inner = np.sort(constants("knots", knots))
     if len(outside := inner[(inner < ends[0]) | (inner > ends[1])]):
-        raise Error(
-            f"The knot {outside[0]:g} lies outside the boundary, {ends[0]:g} to {ends[1]:g}. "
-            "Move it, or widen the boundary."
-        )
+        fault = f"The knot {outside[0]:g} lies outside the boundary, {ends[0]:g} to {ends[1]:g}."
+        raise Error(f"{fault} Move it, or widen the boundary.")
     return inner
 
 

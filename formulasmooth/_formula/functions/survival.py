@@ -55,7 +55,6 @@ def _coding(status: Sample, kind: str) -> tuple[Any, ...]:
 
 
 def survival_times(kind: str, coding: tuple[Any, ...], *columns: Any) -> Basis:
-    """The three columns."""
     out = np.zeros((len(first := vector(columns[0])), 3), order="F")
     if kind == "interval2":
         left, right = first, vector(columns[1])

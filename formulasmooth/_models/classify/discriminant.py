@@ -172,9 +172,8 @@ class Linear(Discriminant):
         # The scatter loses ``downdate * u u'``, and the Sherman-Morrison formula updates its inverse.
         downdate = np.where(alone, 0, weights * farther)
         gain = downdate / one_minus(downdate * _squares(u))
-        distances = np.column_stack(
-            [_squares(v) + gain * np.einsum("ij,ij->i", u, v) ** 2 for v in (z - mean for mean in self.means)]
-        )
+        gaps = (z - mean for mean in self.means)
+        distances = np.column_stack([_squares(v) + gain * np.einsum("ij,ij->i", u, v) ** 2 for v in gaps])
         distances[own] = np.where(alone, np.inf, distances[own] * farther**2)
         return -(self.df - self.classes.df[codes] + own_df)[:, None] * distances / 2
 
@@ -207,14 +206,11 @@ class Quadratic(Discriminant):
         self.edf = (count - 1) * (p * (p + 3) // 2 + 1)
 
     def predictor(self, labels: Labels) -> QuadraticClasses:
-        classes = self.classes
+        x, means = self.classes.x, self.classes.means
+        kept = cast(Positions, x.columns)
+        roots = [root * np.sqrt(df) for root, df in zip(self.roots, self.classes.df, strict=True)]
         return QuadraticClasses(
-            labels=labels,
-            kept=cast(Positions, classes.x.columns),
-            shift=classes.x.shift,
-            means=classes.means,
-            roots=[root * np.sqrt(df) for root, df in zip(self.roots, classes.df, strict=True)],
-            log_priors=self.log_priors,
+            labels=labels, kept=kept, shift=x.shift, means=means, roots=roots, log_priors=self.log_priors
         )
 
     def _densities(self, block: Matrix, rows: Any) -> Matrix:

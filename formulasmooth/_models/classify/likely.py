@@ -1,7 +1,7 @@
 """A logistic or an ordinal classifier on its own rows: its covariance, hat values and deletion steps."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -45,14 +45,11 @@ class Likely(Rule):
     separated: bool = False
     random: Positions = field(default_factory=lambda: np.arange(0))  # the places of any random effects
 
+    refits = False  # whether ``left_out`` fits again where one step leaves doubt
+
     def estimates(self, dense: Matrix) -> Matrix:
         """From a row for each dense coefficient, one for each of the predictor's estimates."""
         return self.odds.by_predictor(self.axes @ dense)
-
-    @property
-    def refits(self) -> bool:
-        """Whether ``left_out`` fits again where one step leaves doubt."""
-        return False
 
     @cached
     def shares(self) -> Vector:
@@ -63,7 +60,6 @@ class Likely(Rule):
         return coefficients[len(coefficients) - self.odds.shape[1] :]
 
     def scores_at(self, rows: ResponseRows, coefficients: Vector) -> Matrix:
-        """The scores of some of the rows at any coefficients."""
         return self.odds.scores(rows.predictors(coefficients), self._constants(coefficients))
 
     def scores(self) -> Matrix:
@@ -82,19 +78,16 @@ class Likely(Rule):
         smooths: tuple[Term, ...] = (),
     ) -> LinearClasses:
         """The fit at any rows. ``root`` gives that of the covariance of the dense coefficients."""
-        odds, axes, (names, places) = self.odds, self.axes, self.odds.names(columns, labels.index())
-        estimates = self.estimates(self.solution[self.fit.sizes[0] :])
+        odds, estimates = self.odds, self.estimates(self.solution[self.fit.sizes[0] :])
+        by_class = estimates.reshape(odds.count - 1, -1).T
+        plain = LinearClasses(labels=labels, link=odds.link, shift=shift, estimates=by_class)
+        if self.separated:
+            return replace(plain, has_maximum=False)
+        names, places = odds.names(columns, labels.index())
         values = reported_rows(odds.link, shift, estimates[:, None])[:, 0]
-        values[~axes[places].any(axis=1)] = np.nan
-        return LinearClasses(
-            labels=labels,
-            link=odds.link,
-            shift=shift,
-            estimates=estimates.reshape(odds.count - 1, -1).T,
-            coefficients=None if self.separated else Coefficients(names, values, smooths, columns=places),
-            covariance=None if self.separated else Deferred(lambda: self.estimates(root())),
-            has_maximum=not self.separated,
-        )
+        values[~self.axes[places].any(axis=1)] = np.nan
+        coefficients = Coefficients(names, values, smooths, columns=places)
+        return replace(plain, coefficients=coefficients, covariance=Deferred(lambda: self.estimates(root())))
 
     @cached
     def _deletion(self) -> tuple[Vector, Matrix]:

@@ -147,12 +147,9 @@ def method_of(call: Call, design: Design) -> Method:
             footing=_footing if design.random else plain.footing,
             plots=_group_plots if design.random else None,
         )
-    return Method(
-        NAMES[name],
-        plots=_lda_plots if name == "lda" else None,
-        form=OnScores if name == "qda" else OnClasses,
-        lacks=LACKS if name == "lm" else LACKS | {Feature.HAT_VALUES: NO_HAT},
-    )
+    form = OnScores if name == "qda" else OnClasses
+    lacks = LACKS if name == "lm" else LACKS | {Feature.HAT_VALUES: NO_HAT}
+    return Method(NAMES[name], plots=_lda_plots if name == "lda" else None, form=form, lacks=lacks)
 
 
 def _footing(state: FitState, among: Sequence[FitState], may_restrict: bool) -> Footing:
@@ -250,10 +247,8 @@ def _priors(prior: Any, classes: list[Any]) -> Vector:
         shares = [prior[label] for label in classes] if set(prior.keys()) == set(classes) else None
     listed = isinstance(shares, list | tuple) or np.ndim(shares) == 1
     if not (listed and len(shares) == len(classes) and all(map(is_number, shares))):
-        raise Error(
-            f"prior needs one number for each of the classes {listing(classes, 10)}, in that order or by "
-            f"label, not {prior!r}."
-        )
+        wanted = f"one number for each of the classes {listing(classes, 10)}, in that order or by label"
+        raise Error(f"prior needs {wanted}, not {prior!r}.")
     if min(shares) < 0 or abs(sum(shares) - 1) > 1e-5:
         raise Error(f"prior must be probabilities that add up to 1, not {prior!r}. Divide it by its sum.")
     return np.array(shares, dtype=float) / sum(shares)

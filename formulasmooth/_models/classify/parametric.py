@@ -85,7 +85,7 @@ class Parametric(Likely):
         return np.flatnonzero((short != long) | (hat * self.shares > HIGH_LEVERAGE))
 
     @property
-    def refits(self) -> bool:
+    def refits(self) -> bool:  # type: ignore[override]
         return len(self._doubtful) * (len(self.rows.y) + REFIT_OVERHEAD) * self.edf <= REFIT_BUDGET
 
     def left_out(self) -> Matrix:

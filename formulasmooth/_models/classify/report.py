@@ -36,10 +36,8 @@ def estimate_blocks(state: ClassifierState, chosen: Estimates | None) -> list[Bl
     if isinstance(state.rule, Linear) and state.rule.axis_names:
         axes, names = state.rule.axes, state.rule.axis_names
         cells = list(zip(*(together(column) for column in axes.scaling.T.tolist()), strict=True))
-        return [
-            TableBlock("Coefficients of linear discriminants:", names, cells, state.rule.classes.names),
-            TableBlock("Proportion of trace:", names, [[f"{share:.4f}" for share in axes.shares]]),
-        ]
+        scaling = TableBlock("Coefficients of linear discriminants:", names, cells, state.rule.classes.names)
+        return [scaling, TableBlock("Proportion of trace:", names, [[f"{own:.4f}" for own in axes.shares]])]
     return likelihood_blocks(state, chosen)
 
 
@@ -108,9 +106,8 @@ def notes_on(state: ClassifierState, by_lda: Callable[[], ClassifierState]) -> l
         notes.append("Hat values and leave-one-out error take the penalties as known.")
     notes += _masking_notes(state, by_lda)
     if stranded := int((state.left_out < 0).sum()):
-        notes.append(
-            f"Leave-one-out error counts {counted(stranded, 'row')} as wrong that the others cannot classify."
-        )
+        rows = counted(stranded, "row")
+        notes.append(f"Leave-one-out error counts {rows} as wrong that the others cannot classify.")
     return notes
 
 

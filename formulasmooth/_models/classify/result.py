@@ -398,28 +398,25 @@ class ClassifierFit(Fit):
 
         For ``logistic`` and ``ordinal``, the arguments choose the covariance, as in ``tidy``.
         """
+        state = self._state
         choice = CovarianceChoice(cov, cluster, lags, strata)
-        chosen = estimates_of(self._state, choice) if choice.is_given else None
+        chosen = estimates_of(state, choice) if choice.is_given else None
         settings = [("Classes", listing(self.classes, 10)), ("Rows", str(self.nobs))]
-        if self._state.source.why_no_summary:
-            facts = Facts([("Method", self._state.method.name), *settings], "Classifier:")
-            return self._summary(facts, *report.likelihood_blocks(self._state, chosen))
-        approximate = self._state.family.has_likelihood and not self._state.rule.refits
-        how = " (one-step approximation)" if approximate else ""
+        if state.source.why_no_summary:
+            facts = Facts([("Method", state.method.name), *settings], "Classifier:")
+            return self._summary(facts, *report.likelihood_blocks(state, chosen))
+        how = " (one-step approximation)" if state.family.has_likelihood and not state.rule.refits else ""
         errors = [
-            *report.leverage_lines(self._state),
+            *report.leverage_lines(state),
             ("Training error", number(self.error_rate)),
             ("Leave-one-out error", number(self.loocv) + how),
             ("Brier score", number(self.brier)),
         ]
-        counts = "parameters of the boundaries" if self._state.rule.hat is None else "trace of the hat matrix"
+        counts = "parameters of the boundaries" if state.rule.hat is None else "trace of the hat matrix"
         lead = [f"Effective degrees of freedom: {degrees(self.edf)} ({counts})", *self._dropped_lines()]
-        return self._summary(
-            Facts([*report.settings_of(self._state), *settings], "Classifier:"),
-            *report.estimate_blocks(self._state, chosen),
-            *self._confusion_blocks(),
-            Facts(errors, "\n".join(lead)),
-        )
+        facts = Facts([*report.settings_of(state), *settings], "Classifier:")
+        tables = *report.estimate_blocks(state, chosen), *self._confusion_blocks()
+        return self._summary(facts, *tables, Facts(errors, "\n".join(lead)))
 
     def _confusion_blocks(self) -> list[Block]:
         if len(self._state.labels.classes) > LARGEST_TABLE:

@@ -35,7 +35,6 @@ class MatchedSets:
     weights: Vector
 
     def take(self, rows: Positions, weights: Vector | None = None) -> "MatchedSets":
-        """Those of some of the rows, perhaps with other weights."""
         codes = sorted_codes(self.codes[rows])[0]
         return MatchedSets(codes, self.cases[rows], self.weights[rows] if weights is None else weights)
 

@@ -37,7 +37,6 @@ class TimeRows(ResponseRows):
     """Those of a parametric model. Any coefficient after the columns' is the logarithm of the scale."""
 
     def with_columns(self, x: Matrix) -> "TimeRows":
-        """The same rows with this model matrix."""
         (mean, scale), count = self.linear, x.shape[1]
         places = count + np.arange(len(scale.places))
         linear = mean._replace(x=x, places=np.arange(count)), scale._replace(places=places)

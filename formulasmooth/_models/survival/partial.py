@@ -47,7 +47,6 @@ class PartialLikelihood:
         return cls(sets, ties, sets.weights * sets.events, places, fractions, sets.deaths[places] / tied)
 
     def take(self, rows: Positions, weights: Vector | None = None) -> "PartialLikelihood":
-        """That of some of the rows, perhaps with other weights."""
         return PartialLikelihood.of(self.sets.take(rows, weights).at_events(), self.ties)
 
     @cached
@@ -69,9 +68,8 @@ class PartialLikelihood:
         sets, count, tied = self.sets, len(self.sets.times), self.fractions is not None
         places = [sets.last + count * (sets.events & tied), *([] if sets.before is None else [sets.before])]
         signs, starts = np.tile([1.0, -1.0][: len(places)], len(sets.last)), np.arange(len(sets.last) + 1)
-        return csr_array(
-            (signs, np.ravel(places, "F"), len(places) * starts), (len(sets.last), count * (1 + tied))
-        )
+        shape = len(sets.last), count * (1 + tied)
+        return csr_array((signs, np.ravel(places, "F"), len(places) * starts), shape)
 
     def at(self, eta: Vector) -> "Risks":
         spread = eta.max() - eta.take(self.events).min(initial=np.inf)

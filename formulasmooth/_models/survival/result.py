@@ -225,11 +225,9 @@ def _parametric_blocks(chosen: Estimates) -> list[Block]:
         se = np.linalg.norm(statistics["scale_root"])
         names.append("Log(scale)")
         tests = np.column_stack([tests, [log, se, log / se, 2 * ndtr(-abs(log / se))]])
-    lines = [
-        f"{state.family.name.title()} distribution",
-        f"Scale{'=' if has_scale else ' fixed at'} {number(math.exp(log), 3)}",
-        f"Loglik(model)= {statistics.log_likelihood:.1f}",
-    ]
+    scale = f"Scale{'=' if has_scale else ' fixed at'} {number(math.exp(log), 3)}"
+    likelihood = f"Loglik(model)= {statistics.log_likelihood:.1f}"
+    lines = [f"{state.family.name.title()} distribution", scale, likelihood]
     if state.design.intercept and state.edf > 1:
         lines[-1] += f"   Loglik(intercept only)= {-statistics.null_deviance / 2:.1f}"
         lines.append(chi_square_line("Chisq", statistics.null_deviance - statistics.deviance, state.edf - 1))

@@ -152,7 +152,6 @@ class SurvivalLikelihood(Likelihood):
 
 
 def likelihood_of(state: FitState) -> SurvivalLikelihood:
-    """That of a survival model."""
     return cast(SurvivalLikelihood, cast(RegressionState, state).workings.likelihood)
 
 

@@ -1,7 +1,7 @@
 """``survfit``: survival curves by group, with no model."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -94,8 +94,7 @@ class SurvivalCurves(Fit):
 
     @property
     def _estimate(self) -> ProductLimit:
-        assert isinstance(self._state.predictor, ProductLimit)
-        return self._state.predictor
+        return cast(ProductLimit, self._state.predictor)
 
     def _table(self, blocks: Any, columns: Sequence[str]) -> pd.DataFrame:
         return curves.table_of(self._estimate.groups, blocks, columns).reset_index(drop=True)

@@ -31,7 +31,6 @@ class Curve(NamedTuple):
 
     @property
     def band(self) -> tuple[Vector, Vector] | tuple[()]:
-        """Its lower and upper limits, or nothing."""
         return () if self.lower is None or self.upper is None else (self.lower, self.upper)
 
     def prefixed(self, name: str | None, joint: str = ": ") -> "Curve":

@@ -81,7 +81,6 @@ def surface_3d(
     ax: Any, plane: Plane, height: Matrix, name: str, cloud: Cloud | None, response: Vector
 ) -> None:
     """The surface in perspective, among the rows. Of many rows, a sample is shown."""
-    x, y, _ = plane
     u, v = np.meshgrid(*plane.places())
     ax.plot_surface(u, v, height, cmap="viridis", alpha=0.75, linewidth=0, gid="surface")
     if cloud is not None:
@@ -89,9 +88,9 @@ def surface_3d(
         if len(shown) > MOST_POINTS:
             shown = np.random.default_rng(0).choice(shown, MOST_POINTS, replace=False)
             ax.set_title(f"A sample of {MOST_POINTS:,} of {len(response):,} rows", fontsize="x-small")
-        rows = x.place(cloud.x[shown]), y.place(cloud.y[shown]), response[shown]
+        rows = plane.x.place(cloud.x[shown]), plane.y.place(cloud.y[shown]), response[shown]
         ax.scatter(*rows, s=areas(len(shown)) / 2, color="black", linewidths=0, gid="rows")
-    name_axes(ax, x, y)
+    name_axes(ax, plane.x, plane.y)
     ax.set_zlabel(name, parse_math=False)
 
 

@@ -209,3 +209,9 @@ def test_second_fit_on_the_same_axes_takes_another_colour(data, read):
     assert read.legend(ax) == ["line", "loess"]
     assert len({line.get_color() for line in ax.lines}) == 2
     assert len(read.marks(ax, "rows")) == len(read.marks(ax, "band")) == 1
+
+
+def test_a_date_that_is_a_factor_can_be_held(data, read):
+    dated = data.assign(day=np.resize(pd.date_range("2020-01-01", periods=3), len(data)))
+    ax = fs.lm("y ~ x + factor(day)", dated).plot(x="x", at={"day": dated.day[1]})
+    np.testing.assert_array_equal(read.rows(ax)[0], dated.x[1::3])

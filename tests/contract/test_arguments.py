@@ -36,7 +36,7 @@ MODELS = {
     "gam": partial(fs.gam, "y ~ s(x, k=5, bs='cr')"),
     "tensor": partial(fs.gam, "y ~ te(x, z, k=3)"),
     "lmer": partial(fs.lmer, "y ~ x + (1 | firm)"),
-    "gls": partial(fs.gls, "y ~ x"),
+    "gls": partial(fs.gls, "y ~ x", correlation="ar1(x | firm)"),
     "gee": partial(fs.gee, "y ~ x", family="gaussian", correlation="exchangeable(firm)"),
     "rlm": partial(fs.rlm, "y ~ x"),
     "rq": partial(fs.rq, "y ~ x"),

@@ -158,10 +158,6 @@ class TunableByLevel(Tunable):
             split = self._split = y, [y[rows] for rows in self.rows_of]
         return zip(self.parts, split[1], strict=True)
 
-    def expect(self, values: Sequence[float], y: Matrix) -> None:
-        for part, own in self._responses(y):
-            part.expect(values, own)
-
     def spectrum(self, y: Matrix) -> Spectrum | None:
         each = [spectrum for part, own in self._responses(y) if (spectrum := part.spectrum(own))]
         if len(each) < len(self.parts):

@@ -1,12 +1,11 @@
 """A smoothing method whose tuning value is not yet chosen, and what the search needs to know about it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
-from formulasmooth._base import Mask, Matrix, Vector
+from formulasmooth._base import Mask, Matrix, Vector, progress
 from formulasmooth._numerics import Path
 from formulasmooth._smoothing.protocol import Smoother, altered, one_minus
 
@@ -148,19 +147,16 @@ class Tunable(ABC):
         """The criterion below which a fit is exact, so that what is left of it is rounding error."""
         return exact_error(y.var(axis=0), y.mean(axis=0) ** 2)
 
-    def expect(self, values: Sequence[float], y: Matrix) -> None:  # noqa: B027
-        """Take notice that these values will be scored next, in case they can share a pass over the rows."""
-
     def batch(self) -> float:
         """The largest of ``steps`` to score in one call to ``scores``, or 0 if that would save no work."""
         return 0
 
     def scores(self, values: Vector, y: Matrix) -> Matrix:
-        """Score some ``steps``, ascending: a row for each, with the fields of ``Score``.
+        """Score ascending values: a row for each, with the fields of ``Score``.
 
-        A row of NaN leaves that step to ``score``.
+        They are ``steps`` or, if there are none, a search's first grid. A row of NaN is left to ``score``.
         """
-        return np.array([self.score(value, y) for value in values])
+        return np.array([self.score(value, y) for value in progress(values.tolist(), len(values), "Scoring")])
 
     def spectrum(self, y: Matrix) -> Spectrum | None:
         """What REML needs, if the tuning value is a quadratic penalty, so that ``"auto"`` can check GCV."""

@@ -140,6 +140,14 @@ class _Trials:
             self.scores[key] = self.tunable.score(self.value(key), self.y, self.per_row)
         return self.scores[key]
 
+    def score_together(self, values: Vector) -> None:
+        table = self.tunable.scores(values, self.y)
+        listed = ~np.isnan(table[:, 0])
+        if len(table) > MOST_LISTED:  # tied rows make runs of steps that are all one fit
+            listed[1:] &= (table[1:] != table[:-1]).any(axis=1)
+        rows = zip(values[listed].tolist(), table[listed].tolist(), strict=True)
+        self.scores = {(value,): Score(*row) for value, row in rows}
+
     def loocv(self, score: Score) -> float:
         unsafe = 1 - score.largest_hat < LEAST_ONE_MINUS_HAT and not self.tunable.refits
         return math.nan if unsafe else score.press / self.total
@@ -191,8 +199,8 @@ def _optimise(trials: _Trials) -> Tuned:
         exhaust(progress(stages, (count + 1) * budget, label))
     elif not batch or axis.is_free(axis.high):
         known = [key[0] for key in trials.scores]
-        if trials.per_row:
-            tunable.expect(first_grid(axis, budget), trials.y)
+        if trials.per_row and axis.steps is None and not tunable.per_predictor:
+            trials.score_together(np.array(first_grid(axis, budget)))
         exhaust(progress(minimise(trials.criterion, axis, budget, tolerance, known), budget, label))
 
     objectives = {key: trials.objective(score) for key, score in trials.scores.items()}
@@ -214,17 +222,12 @@ def _score_in_batches(trials: _Trials, last: float) -> None:
     assert steps is not None
     while True:
         count = int(steps.searchsorted(last, "right"))
-        table = trials.tunable.scores(steps[:count], trials.y)
-        listed = ~np.isnan(table[:, 0])
-        if len(table) > MOST_LISTED:  # tied rows make runs of steps that are all one fit
-            listed[1:] &= (table[1:] != table[:-1]).any(axis=1)
-        values, scores = steps[:count][listed].tolist(), [Score(*row) for row in table[listed].tolist()]
-        trials.scores = {(value,): score for value, score in zip(values, scores, strict=True)}
+        trials.score_together(steps[:count])
         if count == len(steps) or 2 * count * trials.cost > MOST_WORK:
             return
-        errors = [trials.objective(score) for score in scores]
+        errors = [trials.objective(score) for score in trials.scores.values()]
         past_best = len(errors) - first_lowest(errors[::-1])
-        if past_best < len(errors) and values[past_best] <= last / 1.5:
+        if past_best < len(errors) and list(trials.scores)[past_best][0] <= last / 1.5:
             return
         last *= 2
 

@@ -1,7 +1,6 @@
 """Ridge regression. R: ``MASS::lm.ridge``."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -59,7 +58,6 @@ class TunableRidge(Tunable):
         """``ridge`` is the path of these rows, or of a larger data set if they are only a part of it."""
         self.points, self.weights, self.y, self.order = points, weights, y, order
         self.ridge, self.factor = ridge, ridge.factor
-        self.scored: dict[float, list[float]] = {}  # the PRESS and the largest hat value of each penalty
 
     def exact_below(self, y: Matrix) -> float:
         # With an intercept, the first row of the factor holds the mean and the others hold the variance.
@@ -95,11 +93,12 @@ class TunableRidge(Tunable):
 
         return total_score(np.array(list(each_block(of_block, along.shape))))
 
-    def expect(self, values: Sequence[float], y: Matrix) -> None:
-        self.scored.update(zip(values, self.row_scores(np.array(values))[:, 2:].tolist(), strict=True))
+    def scores(self, values: Vector, y: Matrix) -> Matrix:
+        table = self.row_scores(values)
+        table[:, :2] = [self.score(value, y, per_row=False)[:2] for value in values]  # these lose no digits
+        return table
 
     def score(self, value: Any, y: Matrix, per_row: bool = True) -> Score:
-        if per_row and value not in self.scored:
-            self.expect([value], y)
-        left_out, path = self.scored.get(value, (math.nan, math.nan)), self.ridge.path
-        return Score(path.edf(value), path.rss(value), *left_out)
+        if per_row:
+            return Score(*self.scores(np.array([value]), y)[0].tolist())
+        return Score(self.ridge.path.edf(value), self.ridge.path.rss(value), math.nan, math.nan)

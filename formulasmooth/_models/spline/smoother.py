@@ -1,12 +1,21 @@
 """The cubic smoothing spline (Green and Silverman 1994, chapter 2). R: ``smooth.spline``."""
 
 import math
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from formulasmooth._base import Error, Matrix, Positions, Vector, blocks, cached, require_memory, run
+from formulasmooth._base import (
+    Error,
+    Matrix,
+    Positions,
+    Vector,
+    blocks,
+    cached,
+    progress,
+    require_memory,
+    run,
+)
 from formulasmooth._base.arrays import sorted_quartiles
 from formulasmooth._base.errors import is_number
 from formulasmooth._models.spline.dense import FREE, DenseInverse, DenseSystem
@@ -94,7 +103,6 @@ class TunableSpline(Tunable):
         self.intervals = Intervals(self.knots, x, order, weights / self.mean_weight)
         self._reduced: tuple[Matrix, DenseSystem | ChainSystem, float] | None = None
         self._directions: Directions | None = None
-        self._expected: dict[float, Score] = {}  # for the response that was last reduced
         self._first: tuple[Matrix, Vector, Matrix] | None = None
 
     def system(self, y: Matrix | None = None) -> "tuple[DenseSystem | ChainSystem, float]":
@@ -108,7 +116,7 @@ class TunableSpline(Tunable):
             columns = y.reshape(len(self.weights), -1)
             data, left_over = self.intervals.reduce(columns - columns.mean(axis=0))
             reduced = self._reduced = y, _system_for(self.knots, data), left_over
-            self._directions, self._expected = None, {}
+            self._directions = None
         return reduced[1:]
 
     @cached
@@ -148,15 +156,22 @@ class TunableSpline(Tunable):
         chain = KNOT_COST * len(self.knots)
         return (chain if len(self.knots) > MOST_DENSE else DENSE_COST) + per_row * (len(self.weights) + chain)
 
-    def expect(self, values: Sequence[float], y: Matrix) -> None:
+    def scores(self, values: Vector, y: Matrix) -> Matrix:
         system, _ = self.system(y)
         held = len(self.weights) * len(self.knots) <= MOST_HELD and self.scored_rows is None
         if isinstance(system, DenseSystem) and held:
-            if self._directions is None:
-                self._directions = system.directions(self.intervals, y)
-            table = self._directions.scores(np.array(values))
+            self._directions = self._directions or system.directions(self.intervals, y)
+            table = self._directions.scores(values)
             table[:, 1:3] *= self.mean_weight
-            self._expected = dict(zip(values, map(Score._make, table.tolist()), strict=True))
+        else:
+            penalties = progress(values, len(values), "Scoring")
+            table = np.array([Tunable.score(self, penalty, y) for penalty in penalties])
+        # A far outlier in x has hat value 1 at every useful penalty, so leave-one-out error is undefined.
+        # GCV stays accurate until the fit nears interpolation, so give only what GCV needs.
+        for row, (edf, _, _, largest_hat) in enumerate(table.tolist()):
+            if not (largest_hat < FULL_HAT or edf > len(self.weights) / 2):
+                table[row] = self.score(values[row], y, per_row=False)
+        return table
 
     def spectrum(self, y: Matrix) -> Spectrum | None:
         system, left_over = self.system(y)
@@ -168,15 +183,9 @@ class TunableSpline(Tunable):
         return Spectrum(path.lengths[FREE:] ** 2, squares, unexplained, len(y) - FREE)
 
     def score(self, value: Any, y: Matrix, per_row: bool = True) -> Score:
-        system, left_over = self.system(y)
         if per_row:
-            if value not in self._expected:
-                self.expect([value], y)
-            score = self._expected.get(value) or super().score(value, y)
-            # A far outlier in x has hat value 1 at every useful penalty, so leave-one-out error is undefined.
-            # GCV stays accurate until the fit nears interpolation, so return only what GCV needs.
-            if score.largest_hat < FULL_HAT or score.edf > len(self.weights) / 2:
-                return score
+            return Score(*self.scores(np.array([value]), y)[0].tolist())
+        system, left_over = self.system(y)
         edf, rss = system.score(value)
         return Score(edf, (rss + left_over) * self.mean_weight, math.nan, math.nan)
 

@@ -42,10 +42,8 @@ def least_squares_start(source: InMemory) -> LeastSquares:
     if not rank:
         raise Error(f"{name} needs a coefficient to estimate, and {source.call.formula!r} has none.")
     if rank == source.n:
-        raise Error(
-            f"{name} needs more rows than coefficients, and any fit passes through all {rank} rows here. "
-            "Use fewer terms, or more rows."
-        )
+        problem = f"{name} needs more rows than coefficients, and any fit passes through all {rank} rows here"
+        raise Error(f"{problem}. Use fewer terms, or more rows.")
     return plain
 
 

@@ -22,9 +22,8 @@ class CoupledProducts(CrossProducts):
 
     def eliminate(self, penalty: Vector | float = 0.0, scales: Sequence[Matrix] | None = None) -> Elimination:
         padded = CrossProducts(((0, 1), *self.shapes), self.first, self.link, self.rest)
-        return CoupledElimination(
-            **vars(padded.eliminate(penalty, None if scales is None else [np.eye(1), *scales]))
-        )
+        eliminated = padded.eliminate(penalty, None if scales is None else [np.eye(1), *scales])
+        return CoupledElimination(**vars(eliminated))
 
 
 class CoupledElimination(Elimination):

@@ -61,11 +61,6 @@ def _times(matrix: list[Matrix], vector: Pair) -> list[Vector]:
     return [first[0], first[1], second[0], small]
 
 
-def _weighted(w: Vector, residual: Pair) -> Pair:
-    left, right = (_slices(v, _power_above(np.abs(v))) for v in (w, residual[0]))
-    return exact_sum([*(a * b for a in left for b in right), w * residual[1]])
-
-
 def gradient(
     points: Points, y: Vector, weights: Vector | None, coefficients: Pair, order: Positions | None = None
 ) -> Pair:
@@ -80,7 +75,9 @@ def gradient(
         minus_b = (-coefficients[0][used] * scale, -coefficients[1][used] * scale)
         residual = exact_sum([response, *_times(x, minus_b)])
         if weights is not None:
-            residual = _weighted(weights[rows], residual)
+            w = weights[rows]
+            left, right = (_slices(v, _power_above(np.abs(v))) for v in (w, residual[0]))
+            residual = exact_sum([*(a * b for a in left for b in right), w * residual[1]])
         terms = []
         for part in blocks(len(response), EXACT_TERMS):
             terms += _times([piece[part].T for piece in x], (residual[0][part], residual[1][part]))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from formulasmooth._base import Mask, Matrix, Positions, Vector, progress
+from formulasmooth._base import Matrix, Positions, Vector, progress
 from formulasmooth._numerics import QRFactor, Solution, column_norms, solve, triangle_of, unshift
 
 CLEAR = 1e-3  # a column whose rounding error is below this share of its residual is surely not aliased
@@ -92,7 +92,9 @@ class LinearSubmodels(Submodels):
         kept = columns[solution.kept]
         aliased = np.setdiff1d(columns, kept)
         root = unshift(solution.inverse, solution.factor.shift)
-        needed = self._needed_by(aliased, kept, root)
+        # Whether each kept column enters each aliased one's linear combination: shape (kept, aliased).
+        combinations = root @ ((self.plain.x[:, kept] @ root).T @ self.plain.x[:, aliased])
+        needed = np.abs(combinations) > np.outer(column_norms(root.T), self.rounding[aliased]) / 10
         out = []
         for group in groups:
             member = np.zeros(len(self.limits), dtype=bool)
@@ -105,12 +107,6 @@ class LinearSubmodels(Submodels):
                 lost = triangle_of(np.hstack([root[own].T, solution.effects]))[: len(own), -1]
                 out.append(Submodel(rank - len(own), rss + float(lost @ lost)))
         return out
-
-    def _needed_by(self, aliased: Positions, kept: Positions, root: Matrix) -> Mask:
-        """Whether each kept column enters each aliased one's linear combination: shape (kept, aliased)."""
-        x = self.plain.x
-        combinations = root @ ((x[:, kept] @ root).T @ x[:, aliased])
-        return np.abs(combinations) > np.outer(column_norms(root.T), self.rounding[aliased]) / 10
 
     def adding(self, columns: Positions, groups: Sequence[Positions]) -> list[Submodel]:
         solution = self.solution(columns)

@@ -225,9 +225,10 @@ def _score_in_batches(trials: _Trials, last: float) -> None:
         trials.score_together(steps[:count])
         if count == len(steps) or 2 * count * trials.cost > MOST_WORK:
             return
+        values = [key[0] for key in trials.scores]
         errors = [trials.objective(score) for score in trials.scores.values()]
         past_best = len(errors) - first_lowest(errors[::-1])
-        if past_best < len(errors) and list(trials.scores)[past_best][0] <= last / 1.5:
+        if past_best < len(errors) and values[past_best] <= last / 1.5:
             return
         last *= 2
 

@@ -65,10 +65,8 @@ def sheather_jones(x: Vector, direct: bool = False) -> float:
     n, (sd, iqr), sums = len(x), _sd_and_iqr(x), SortedSums(x, None)
     scale = min(sd, iqr / 1.349)
     if not scale:
-        raise Error(
-            "The Sheather-Jones rule needs values that vary, and the middle half of these are all equal. "
-            "Use 'nrd0' or give a number."
-        )
+        problem = "The Sheather-Jones rule needs values that vary, and the middle half of these are all equal"
+        raise Error(f"{problem}. Use 'nrd0' or give a number.")
 
     def roughness(pilot: float, order: int) -> float:
         """The integrated square of the density's derivative of this order, in units of ``scale``."""

@@ -35,7 +35,6 @@ class KernelEstimator:
 
     @property
     def row_weights(self) -> Vector:
-        """The weight of each point."""
         return np.ones(len(self.x)) if self.weights is None else self.weights
 
     def density(self, at: Matrix, kernel: Kernel, bandwidths: Vector) -> Vector:
@@ -106,10 +105,8 @@ def _mirrors(low: float, high: float, reach: float) -> list[tuple[float, float, 
         return [(1, 0, 0), *((-1, bound, 0) for bound in (low, high) if math.isfinite(bound))]
     spans = reach / (high - low)
     if spans > MOST_MIRRORS:
-        raise Error(
-            f"The bandwidth is far wider than the bounds ({low:g}, {high:g}), so the estimate would be flat. "
-            f"Use a bandwidth below {high - low:g}."
-        )
+        problem = f"The bandwidth is far wider than the bounds ({low:g}, {high:g})"
+        raise Error(f"{problem}, so the estimate would be flat. Use a bandwidth below {high - low:g}.")
     turns, period = math.ceil(spans / 2), 2 * (high - low)
     shifted = [(1.0, 0.0, k * period) for k in range(-turns, turns + 1)]
     sides = (-1, low), (1, high)

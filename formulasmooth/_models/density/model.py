@@ -201,20 +201,16 @@ def _limits(bounds: Any, names: Sequence[str], x: Matrix, index: pd.Index) -> Ma
     pairs = list(pairs) if np.iterable(pairs) else []
     if len(pairs) != len(names) or not all(pair is None or _is_pair(pair) for pair in pairs):
         example = "(0, None)" if len(names) == 1 else "[(0, None), (0, 1)]"
-        raise Error(
-            f"bounds={bounds!r} must hold a low and a high number for {' and for '.join(names)}, "
-            f"with None for an open side, such as {example}."
-        )
+        rule = f"must hold a low and a high number for {' and for '.join(names)}"
+        raise Error(f"bounds={bounds!r} {rule}, with None for an open side, such as {example}.")
     for name, column, row, pair in zip(names, x.T, limits, pairs, strict=True):
         if pair is not None:
             row[:] = [default if limit is None else limit for limit, default in zip(pair, row, strict=True)]
         if not row[0] < row[1]:
             raise Error(f"The low bound of {name}, {row[0]:g}, must be below the high bound, {row[1]:g}.")
         if (outside := (column < row[0]) | (column > row[1])).any():
-            raise Error(
-                f"{name} lies outside the bounds ({row[0]:g}, {row[1]:g}) in rows {listing(index[outside])}. "
-                "Widen the bounds or drop those rows."
-            )
+            where = f"outside the bounds ({row[0]:g}, {row[1]:g}) in rows {listing(index[outside])}"
+            raise Error(f"{name} lies {where}. Widen the bounds or drop those rows.")
     return limits
 
 
@@ -228,10 +224,8 @@ def _by_rule(rule: str, cloud: KernelEstimator, names: Sequence[str]) -> tuple[V
     columns = [cloud.x[:, 0], *map(np.sort, cloud.x.T[1:])]
     for name, column in zip(names, columns, strict=True):
         if column[0] == column[-1]:
-            raise Error(
-                f"{name} has the one value {column[0]:g}, so no bandwidth can be chosen from its spread. "
-                "Give bandwidth= a number."
-            )
+            problem = f"{name} has the one value {column[0]:g}, so no bandwidth can be chosen from its spread"
+            raise Error(f"{problem}. Give bandwidth= a number.")
     sds = np.array([RULES[rule](column) for column in columns])
     notes = []
     if rule == "loocv":

@@ -54,7 +54,6 @@ def _validation(state: RegressionState) -> pd.DataFrame:
 
 
 def lasso_plots(state: RegressionState) -> dict[str, Callable[..., Any]]:
-    """The path and the cross-validation."""
     from formulasmooth._plots.tuning import plot_lasso_path, plot_validation  # matplotlib is slow to import
 
     return {"path": partial(plot_lasso_path, _path), "tuning": partial(plot_validation, _validation)}

@@ -38,10 +38,8 @@ def validate(net: ElasticNet, rows: LassoRows, folds: int, seed: int) -> Validat
             part = ElasticNet(rows.take(kept), net.family, net.alpha, net.intercept)
             points = list(progress(part.follow(penalties), None, "Following the path"))
         except Error as error:
-            raise Error(
-                f"The penalty cannot be cross-validated. With fold {fold + 1} of {folds} held out: {error} "
-                "Give penalty= a number."
-            ) from None
+            cause = f"With fold {fold + 1} of {folds} held out: {error}"
+            raise Error(f"The penalty cannot be cross-validated. {cause} Give penalty= a number.") from None
         return _deviances(rows.take(held_out), net.family, *part.coefficients(points))
 
     pool = rows.x.size > THREADED_SIZE

@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base import Matrix, TuningRule, Vector
-from formulasmooth._formula import Design
 from formulasmooth._models.linear.reduction import reduced, refined_estimates, row_order
 from formulasmooth._models.linear.ridge_path import RidgePath, TunableRidge
 from formulasmooth._models.solved import workings_of
@@ -98,22 +97,21 @@ def ridge(
     {'(Intercept)': 35.54, 'wt': -3.36, 'hp': -0.03}
     """
     source, factor = reduced(ridge, formula, data, weights, env, penalty=penalty, edf=edf)
-    design = source.design
-    path = RidgePath(factor, design.intercept, aliasing_limits(design))
+    path = RidgePath(factor, source.design.intercept, aliasing_limits(source.design))
     tuning = Tuning(tuned := _tuned(source, path, penalty, edf))
     smoother = cast(BasisSmoother, tuned.smoother)
     if isinstance(smoother, LeastSquares):  # there is no penalty
         estimates = refined_estimates(source, smoother)
     else:
         estimates = path.estimates(tuning.value)
-    along = partial(_path, path, design, source.totals.weight, tuning.value, estimates)
+    along = partial(_path, source, path, tuning.value, estimates)
     # The rows of the factor have the same sums of squares as the rows of the data.
     rotated = factor.x @ smoother.root
     trace = float(np.square(rotated).sum())
     df = criteria.residual_df(source.n, trace, float(np.square(rotated.T @ rotated).sum()))
     rss = float(np.square(factor.y[:, 0] - factor.x @ smoother.estimates).sum())
     workings = workings_of(source, METHOD, smoother, own=along)
-    coefficients = Coefficients(design.column_names, estimates)
+    coefficients = Coefficients(source.design.column_names, estimates)
     state = basis_state(workings, coefficients, edf=trace, df_residual=df, deviance=rss)
     return RidgeFit(replace(state, tuning=tuning))
 
@@ -169,14 +167,12 @@ class RidgeOnPartitions(TunableRidge):
         return self.source.reduce(of_part, lambda parts: total_score(np.array(parts)))
 
 
-def _path(
-    path: RidgePath, design: Design, total_weight: float, own: float, estimates: Vector
-) -> CoefficientPath:
+def _path(source: RowSource, path: RidgePath, own: float, estimates: Vector) -> CoefficientPath:
     """The coefficients from hardly shrunk to nearly zero, and at the fit's own penalty."""
     penalties = np.union1d(np.geomspace(*path.limits(margin=100), PATH_STEPS), own)
     rows = np.array([estimates if value == own else path.estimates(value) for value in penalties])
-    terms = pd.Index(design.column_names, name="term")
+    terms = pd.Index(source.design.column_names, name="term")
     table = pd.DataFrame(rows, pd.Index(penalties, name="penalty"), terms)
     edf = np.array([path.path.edf(value) if value else math.nan for value in penalties])
-    spreads = column_norms(path.factor.x[int(design.intercept) :]) / math.sqrt(total_weight)
+    spreads = column_norms(path.factor.x[int(path.intercept) :]) / math.sqrt(source.totals.weight)
     return CoefficientPath(table, edf, spreads)

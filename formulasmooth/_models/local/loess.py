@@ -127,10 +127,8 @@ class TunableLoess(TunableLocal):
         self.surface = one_of("surface", surface, ("direct", "interpolate"))
         columns = self.sample.given.T
         if surface == "interpolate" and len(columns) > MOST_INTERPOLATED:
-            raise Error(
-                f'surface="interpolate" takes at most {MOST_INTERPOLATED} numeric predictors, and the '
-                f'formula has {len(columns)}. Use surface="direct", or fs.gam.'
-            )
+            rule = f'surface="interpolate" takes at most {MOST_INTERPOLATED} numeric predictors'
+            raise Error(f'{rule}, and the formula has {len(columns)}. Use surface="direct", or fs.gam.')
         if len(columns) > 1:
             self.scales = np.array([trimmed_sd(column) for column in columns])
         else:  # One predictor's scale cancels, and is there only to keep squares from overflowing.
@@ -140,14 +138,11 @@ class TunableLoess(TunableLocal):
         return math.floor(len(self.weights) * min(span, 1) + COUNT_ROUNDING)
 
     def at(self, value: Any) -> LocalSmoother | InterpolatedLoess:
-        """The smoother for one span."""
         span, n = positive("span", value), len(self.weights)
         count = self._count(span)
         if count < 1:
-            raise Error(
-                f"span={span:g} covers none of the {n:,} rows. "
-                f"A local fit of degree {self.degree} needs a span of at least {self.limits()[0]:.3g}."
-            )
+            rule = f"A local fit of degree {self.degree} needs a span of at least {self.limits()[0]:.3g}."
+            raise Error(f"span={span:g} covers none of the {n:,} rows. {rule}")
         stretch = math.sqrt(min(max(span, 1), LARGEST_RATIO))
         tie_tolerance = self.sample.tie_tolerance(self.scales)
         window = Window(KERNELS["tricube"], self.scales, count, stretch, tie_tolerance)

@@ -31,9 +31,8 @@ def direct_plug_in(x: Vector, y: Vector) -> float:
     order = np.argsort(x, kind="stable")[cut : len(x) - cut]
     x, y, n = x[order], y[order], len(order)
     if np.count_nonzero(np.diff(x)) < QUARTIC or not np.ptp(y):
-        raise Error(
-            f"The plug-in rule needs six different values of x, and a response that varies. {_REMEDY}"
-        )
+        rule = "The plug-in rule needs six different values of x, and a response that varies."
+        raise Error(f"{rule} {_REMEDY}")
     width, u, y = x[-1] - x[0], (x - x[0]) / (x[-1] - x[0]), (y - y.mean()) / y.std()
     block_counts = np.arange(1, max(1, min(n // ROWS_PER_BLOCK, MOST_BLOCKS)) + 1)
     rss, thetas = np.array([_quartics(u, y, count) for count in block_counts.tolist()]).T

@@ -8,7 +8,7 @@ from formulasmooth._base import Matrix, Positions, Vector
 from formulasmooth._base.jit import inner, jit, plain
 from formulasmooth._models.local.line.loops import compact_kernel, gaussian_kernel
 from formulasmooth._models.local.window import Window
-from formulasmooth._numerics.kernels import TIE
+from formulasmooth._numerics.kernels import GAUSSIAN_REACH, TIE
 
 
 class CompiledWindow(Window):
@@ -69,8 +69,8 @@ def find_bounds(window: Window, at: Vector, x: Vector, rows: Vector) -> Bounds:
     """
     lo, middle, hi = np.empty((3, len(at)), dtype=np.intp)
     bounds = Bounds(at, lo, middle, hi, np.full(len(at), window.scales[0]), np.empty(len(at)))
-    kernel, tie_tolerance = window.kernel, window.tie_tolerance * window.scales[0]
-    _find(bounds, x, rows, window.count, window.stretch, kernel.reach, kernel.compact, tie_tolerance)
+    tie_tolerance = window.tie_tolerance * window.scales[0]
+    _find(bounds, x, rows, window.count, window.stretch, window.kernel.reach, tie_tolerance)
     return bounds
 
 
@@ -93,14 +93,7 @@ def _seek(x: Vector, j: int, at: float, gap: float) -> int:
 
 @jit
 def _find(
-    bounds: Bounds,
-    x: Vector,
-    rows: Vector,
-    count: int,
-    stretch: float,
-    reach: float,
-    compact: bool,
-    tie_tolerance: float,
+    bounds: Bounds, x: Vector, rows: Vector, count: int, stretch: float, reach: float, tie_tolerance: float
 ) -> None:
     n = len(rows)
     lo = middle = hi = above = first = plain(0)
@@ -119,7 +112,7 @@ def _find(
                     step //= 2
             radius = stretch * max(at - rows[first], rows[first + count - 1] - at)
         edge = radius * reach + (tie_tolerance if reach > 1 else -tie_tolerance)
-        if not compact:
+        if reach == GAUSSIAN_REACH:
             edge = np.hypot(radius * reach, nearest)
         elif count and nearest >= edge:
             edge, radius = radius * (1 + TIE) + tie_tolerance, np.inf

@@ -40,23 +40,21 @@ class QuantileFit(BasisFit):
         return self._state.statistics["total_loss"]
 
     def _blocks(self, chosen: Estimates) -> list[Block]:
-        state = self._state
         facts = [
             ("Quantile", f"{self.tau:g}"),
             ("Check loss", f"{number(self.check_loss)} on {degrees(self.df_residual)} degrees of freedom"),
             *([] if chosen.name else [("Standard errors", "from each row's own density (nid)")]),
             ("Pseudo R-squared", general(self.r_squared)),
         ]
-        residuals = quartile_table("Residuals:", quartiles(state.rows.residuals))
+        residuals = quartile_table("Residuals:", quartiles(self._state.rows.residuals))
         dropped = [Text(lines)] if (lines := self._dropped_lines()) else []
         return [residuals, self._coefficient_table(chosen), Facts(facts), *dropped]
 
     def _notes(self) -> list[str]:
         notes = [*super()._notes(), *[TIED] * self._state.statistics["tied"]]
         if (beyond := self.nobs * min(self.tau, 1 - self.tau)) < FEW_BEYOND * self.edf:
-            notes.append(
-                f"Only about {beyond:.3g} rows lie beyond this quantile, so the standard errors are rough."
-            )
+            cause = f"Only about {beyond:.3g} rows lie beyond this quantile"
+            notes.append(f"{cause}, so the standard errors are rough.")
         return notes
 
 

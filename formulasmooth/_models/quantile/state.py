@@ -94,10 +94,8 @@ class QuantileEquations(Equations):
             )
         near, on = sizes <= reach, sizes <= zero
         if on.sum() - x.shape[1] > near.sum() / 2:
-            warn(
-                f"The fit passes through {on.sum():,} of {state.n:,} rows, as the response has ties. "
-                "It has no density there, and these errors may be far too small. Use fs.bootstrap."
-            )
+            ties = f"The fit passes through {on.sum():,} of {state.n:,} rows, as the response has ties."
+            warn(f"{ties} It has no density there, and these errors may be far too small. Use fs.bootstrap.")
         density = near / (2 * reach * errors.plain.weights)  # each x has its weight already
         root = np.linalg.inv(np.linalg.cholesky((x.T * density) @ x)).T
         # The loss has no slope at a row that the fit passes through, which takes what makes the total zero.

@@ -81,10 +81,8 @@ def rlm(
     else:
         found = _mm_estimate(q, y, start_seed)
     if not found.converged:
-        warn(
-            f"The weights did not settle in {estimate.MOST_STEPS:,} steps, so the fit is that of the last. "
-            'method="MM" holds the scale, and fs.rq needs none.'
-        )
+        problem = f"The weights did not settle in {estimate.MOST_STEPS:,} steps"
+        warn(f'{problem}, so the fit is that of the last. method="MM" holds the scale, and fs.rq needs none.')
     if found.scale:
         robustness = chosen.weight(found.residuals / (chosen.cutoff * found.scale))
     else:

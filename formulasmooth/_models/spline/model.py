@@ -58,10 +58,8 @@ def smooth_spline(
     frame, y = source.frame, source.response
     names = frame.design.coordinate_names
     if len(names) > 1:
-        raise Error(
-            f"A smoothing spline takes one numeric predictor, and this has {len(names)}: {listing(names)}. "
-            "Use fs.gam with an s() for each, or fs.loess."
-        )
+        problem = f"A smoothing spline takes one numeric predictor, and this has {len(names)}"
+        raise Error(f"{problem}: {listing(names)}. Use fs.gam with an s() for each, or fs.loess.")
     saved = cycle(recalled("knot_ranks", [None]))  # each level's, in the order in which they are fitted
     tuned = smoother_of(frame, lambda x, w: TunableSpline(x, w, count, next(saved)), y, penalty, edf)
     if tuned.value < LEAST_PENALTY * len(y):

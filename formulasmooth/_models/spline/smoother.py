@@ -5,19 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from formulasmooth._base import (
-    Error,
-    Matrix,
-    Positions,
-    Vector,
-    blocks,
-    cached,
-    progress,
-    require_memory,
-    run,
-)
+from formulasmooth._base import Error, Matrix, Positions, Vector, blocks, cached, require_memory, run
 from formulasmooth._base.arrays import sorted_quartiles
 from formulasmooth._base.errors import is_number
+from formulasmooth._base.threads import progress
 from formulasmooth._models.spline.dense import FREE, DenseInverse, DenseSystem
 from formulasmooth._models.spline.intervals import BLOCK_ROWS, Intervals
 from formulasmooth._numerics import Knots, ordered

@@ -137,9 +137,7 @@ class LineSums:
             results[self.undefined] = np.nan
             return use(targets.rows(block), targets.repeat(results, block))
 
-        size = len(targets.x)
-        if size > SMALLEST_BLOCK:
-            size = min(max(-(-size // cores()), SMALLEST_BLOCK), LARGEST_BLOCK)
+        size = min(max(-(-len(targets.x) // cores()), SMALLEST_BLOCK), LARGEST_BLOCK)
         return each(fit, blocks(len(targets.x), size), "Smoothing")
 
     def sweep(self, window: Window, degree: int, slope: bool, targets: Line, hat: bool) -> Sweep:

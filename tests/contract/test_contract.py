@@ -156,6 +156,17 @@ CASES = {
     ),
     "lmer": Case("lmer", "y ~ g + (z | site)", **MIXED),
     "lmer, crossed": Case("lmer", "y ~ x + z + (1 | site) + (1 | g)", {"reml": False}, 1, **MIXED),
+    "gls": Case(
+        "gls", "y ~ x + z + g", {"correlation": "exchangeable(site)", "dispersion": "~ z"}, 1, **MIXED
+    ),
+    "gee": Case(
+        "gee",
+        "events ~ x + z",
+        {"family": "poisson", "correlation": "exchangeable(site)"},
+        1,
+        link="log",
+        **MIXED,
+    ),
     "glmer": Case("glmer", "events ~ x + z + (1 | site)", {"family": "poisson"}, 1, link="log", **MIXED),
     "glm, beta": Case("glm", "plogis(y) ~ x + z + g", {"family": "beta"}, link="logit", **JOINT),
     "glm, t": Case("glm", "y ~ poly(x, 3) + z + g", {"family": "student_t", "dispersion": "~ x"}, **JOINT),

@@ -186,6 +186,7 @@ class SingleTerms:
         """The test that ``anova`` makes of the fit and of each refit."""
         test, cost = _terms.chosen_test(self.state, self.test), _terms.cost(self.criterion, self.state)
         own, smoothed = scope.state_with(scope.start), self.state.method.test is TermTest.APPROXIMATE
+        test = self.test or "Chisq" if own.design.parsed.series else test
         statistic = test.lower() if smoothed else "chisq"
         rows, notes = list[list[float]](), []
         others = (

@@ -15,6 +15,7 @@ from formulasmooth._plots.density import plot_density
 from formulasmooth._plots.diagnostics import PANELS, plot_diagnostics
 from formulasmooth._plots.estimates import plot_coefficients, plot_means
 from formulasmooth._plots.fitted import plot_fit
+from formulasmooth._plots.random_effects import plot_caterpillar
 from formulasmooth._plots.terms import plot_class_terms, plot_terms
 from formulasmooth._plots.tuning import plot_tuning
 from formulasmooth._state import Feature, FitState, coefficients_of
@@ -45,6 +46,8 @@ def kinds(state: FitState) -> Kinds:
         found |= {"leverage": rows.plot_leverage, "weights": rows.plot_weights, "matrix": rows.plot_matrix}
     if state.tuning:
         found["tuning"] = plot_tuning
+    if state.design.random:
+        found["random_effects"] = plot_caterpillar
     return found | dict(state.method.plots(state) if state.method.plots else {})
 
 

@@ -145,7 +145,6 @@ def method_of(call: Call, design: Design) -> Method:
             test=TermTest.APPROXIMATE if is_restricted(call, design) else TermTest.LIKELIHOOD_RATIO,
             equations=ClassEquations if is_restricted(call, design) else GroupedClassEquations,
             footing=_footing if design.random else plain.footing,
-            plots=_group_plots if design.random else None,
         )
     form = OnScores if name == "qda" else OnClasses
     lacks = LACKS if name == "lm" else LACKS | {Feature.HAT_VALUES: NO_HAT}
@@ -159,12 +158,6 @@ def _footing(state: FitState, among: Sequence[FitState], may_restrict: bool) -> 
     if state.method.test is TermTest.APPROXIMATE:
         return Footing({"reml": True})
     return Footing({"reml": True, "quadrature": "auto"}, "A model without smooths was refitted by REML too.")
-
-
-def _group_plots(state: ClassifierState) -> dict[str, Callable[..., Any]]:
-    from formulasmooth._plots.random_effects import plot_caterpillar  # matplotlib is slow to import
-
-    return {"random_effects": plot_caterpillar}
 
 
 def _lda_plots(state: ClassifierState) -> dict[str, Callable[..., Any]]:

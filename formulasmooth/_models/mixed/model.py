@@ -54,12 +54,9 @@ LACKS = {
 
 
 def _plots(state: RegressionState) -> dict[str, Callable[..., Any]]:
-    from formulasmooth._plots import random_effects  # matplotlib is slow to import
+    from formulasmooth._plots.random_effects import plot_groups  # matplotlib is slow to import
 
-    return {
-        "random_effects": random_effects.plot_caterpillar,
-        "groups": partial(random_effects.plot_groups, group_means),
-    }
+    return {"groups": partial(plot_groups, group_means)}
 
 
 LINEAR = Method(

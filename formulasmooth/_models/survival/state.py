@@ -83,10 +83,9 @@ def _concordance(state: RegressionState, refit: Any, eta: Vector, out: Vector, k
 
 def _plots(state: RegressionState) -> dict[str, Any]:
     from formulasmooth._models.survival import plots  # matplotlib is slow to import
-    from formulasmooth._plots import random_effects, terms
+    from formulasmooth._plots import terms
 
     out: dict[str, Any] = {"fit": plots.plot_predicted if state.design.is_timed else terms.plot_terms}
-    out |= {"random_effects": random_effects.plot_caterpillar} if state.design.random else {}
     return out | ({"schoenfeld": plots.plot_schoenfeld} if state.family.name == "cox" else {})
 
 

@@ -33,22 +33,13 @@ from formulasmooth._models.survival.survfit import survfit
 from formulasmooth._state import Call, Method
 from formulasmooth._state.projection import LEAST_SQUARES, MAXIMUM_LIKELIHOOD
 
-_REGRESSIONS = (
-    lm,
-    ridge.ridge,
-    lasso.lasso,
-    robust.rlm,
-    rq,
-    glm,
-    gam,
-    mixed.lmer,
-    mixed.glmer,
-    gls.gls,
-    gee.gee,
-)
+_REGRESSIONS = lm, ridge.ridge, lasso.lasso, robust.rlm, rq, glm, gam
+_CORRELATED = mixed.lmer, mixed.glmer, gls.gls, gee.gee
 _SMOOTHERS = knn, locpoly, loess, smooth_spline, fit_smoother
 _OTHERS = classify.classify, density, coxph, survreg, clogit, survfit
-MODELS: dict[str, Any] = {function.__name__: function for function in _REGRESSIONS + _SMOOTHERS + _OTHERS}
+MODELS: dict[str, Any] = {
+    model.__name__: model for model in _REGRESSIONS + _CORRELATED + _SMOOTHERS + _OTHERS
+}
 # The method of each model whose predictor is saved, if its call alone decides that.
 METHODS: dict[str, Callable[[Call], Method]] = {
     "lm": lambda _: LEAST_SQUARES,

@@ -235,7 +235,8 @@ class Fit:
         """The blocks, between the call and the notes. A loaded fit without diagnostics gives the reason."""
         source = self._state.source
         notes = [*source.tally.notes, source.why_no_summary] if source.why_no_summary else self._notes()
-        return Summary((Text([str(source.call)], "Call:"), *blocks, Notes(notes)))
+        shown = (block for block in blocks if not isinstance(block, Text) or block.lines or block.title)
+        return Summary((Text([str(source.call)], "Call:"), *shown, Notes(notes)))
 
 
 def augmented(table: Table, results: Mapping[str, Any]) -> pd.DataFrame:

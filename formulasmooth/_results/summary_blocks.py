@@ -55,8 +55,7 @@ def leverage_summary(state: RegressionState) -> list[Block]:
         loocv = f"undefined, as {reason}"
     if not state.method.additive_errors:
         loocv, gcv = f"{loocv} (one step, response scale)", gcv and f"{gcv} (deviance)"
-    errors = "Leave-one-out MSE", f"{loocv},  GCV: {gcv}" if gcv else loocv
-    return blocks(errors)
+    return blocks(("Leave-one-out MSE", f"{loocv},  GCV: {gcv}" if gcv else loocv))
 
 
 def correlation_notes(state: RegressionState) -> list[str]:

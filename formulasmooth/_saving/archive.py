@@ -182,25 +182,20 @@ def zipped(parts: Mapping[str, Member]) -> bytes:
 
 def send(target: Path | IO[bytes], parts: Mapping[str, Member]) -> None:
     """Write the file. Nothing reaches the target until the whole of it has been made."""
-    if not isinstance(target, Path):
-        _write_all(target, zipped(parts))
-        return
-    try:
-        if not _replaced(target, parts):
-            target.write_bytes(zipped(parts))
-    except OSError as error:
-        raise type(error)(error.errno, error.strerror, str(target)) from error
-
-
-def _write_all(stream: IO[bytes], whole: bytes) -> None:
-    if isinstance(stream, io.RawIOBase):  # an unbuffered file may take only some of the bytes
-        buffered = io.BufferedWriter(stream)
+    if isinstance(target, Path):
         try:
-            buffered.write(whole)
+            if not _replaced(target, parts):
+                target.write_bytes(zipped(parts))
+        except OSError as error:
+            raise type(error)(error.errno, error.strerror, str(target)) from error
+    elif isinstance(target, io.RawIOBase):  # an unbuffered file may take only some of the bytes
+        buffered = io.BufferedWriter(target)
+        try:
+            buffered.write(zipped(parts))
         finally:
             buffered.detach()
     else:
-        stream.write(whole)
+        target.write(zipped(parts))
 
 
 def _replaced(path: Path, parts: Mapping[str, Member]) -> bool:

@@ -94,14 +94,6 @@ def frequency_name(index: pd.Index) -> str | None:
     return None
 
 
-def with_frequency(index: pd.Index, name: str | None) -> pd.Index:
-    """The index, with this frequency if pandas accepts the two together."""
-    if name:
-        with suppress(ValueError):
-            return type(index)(index, freq=_frequency_named(name))
-    return index
-
-
 class AllCategories(NamedTuple):
     """A categorical column whose unused categories count, because the formula reads their positions."""
 
@@ -137,7 +129,11 @@ def _split_index(own: pd.Index) -> tuple[Any, ...]:
 
 
 def _index(values: Any, name: Any, frequency: str | None) -> pd.Index:
-    return with_frequency(pd.Index(values, dtype=values.dtype, name=name, tupleize_cols=False), frequency)
+    index = pd.Index(values, dtype=values.dtype, name=name, tupleize_cols=False)
+    if frequency:
+        with suppress(ValueError):  # pandas may not accept the labels and the frequency together
+            return type(index)(index, freq=_frequency_named(frequency))
+    return index
 
 
 def _split_levels(index: pd.MultiIndex) -> list[list[pd.Index]]:

@@ -69,9 +69,7 @@ class AdditivePredictor(BasisPredictor):
         given = of_parts if of_mean is None else {"": of_mean, **of_parts}
         return np.column_stack(np.broadcast_arrays(*(given.get(name, [0.0]) for name, _ in self.places)))
 
-    def variances_of(
-        self, rows: DesignRows, slopes: Matrix, root: Matrix | None, random: bool = False
-    ) -> Vector:
+    def variances_of(self, rows: DesignRows, slopes: Matrix, root: Matrix | None, random: bool) -> Vector:
         """The variance of a function of each row's linear predictors, which has these (K, n) derivatives.
 
         Without a ``root``, the covariance is the model's own.

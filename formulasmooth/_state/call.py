@@ -36,9 +36,8 @@ class Call:
         if isinstance(env, Mapping):
             env = {name: snapshot(value) for name, value in env.items()}
         table = Table.copy_of(data)
-        options = {
-            k: v if isinstance(v, str | float | int | None) else copy.deepcopy(v) for k, v in options.items()
-        }
+        immutable = str | float | int | None
+        options = {k: v if isinstance(v, immutable) else copy.deepcopy(v) for k, v in options.items()}
         return cls(function, formula, table, snapshot_weights(weights), env, options)
 
     def frame(self, **how: Any) -> ModelFrame:

@@ -61,12 +61,10 @@ class ClassPredictor(Predictor, ABC):
         if self.link == "cumulative logit":  # A probability is the difference of two cumulative ones.
             signs = -np.diff(np.eye(eta.shape[1] + 1), axis=0).T
             return signs * (expit(eta) * expit(-eta))[:, None]
-        p = self.values(eta)
+        rates = p = self.values(eta)
         if self.link == "identity":
             total = np.maximum(eta, 0).sum(axis=1, keepdims=True)
             rates = (eta > 0) / np.where(total > 0, total, 1)
-        else:
-            rates = p
         return ((np.eye(p.shape[1]) - p[:, :, None]) * rates[:, None])[:, :, -eta.shape[1] :]
 
     def probe(self, rows: DesignRows) -> list[Matrix]:

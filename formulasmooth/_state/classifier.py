@@ -102,9 +102,7 @@ class ClassifierState(FitState[ClassWorkings]):
             require_seen(self, rows)
         return rows
 
-    def scores(
-        self, new: Any = None, random: bool = True, new_levels: bool = False
-    ) -> tuple[Matrix, pd.Index]:
+    def scores(self, new: Any, random: bool, new_levels: bool = False) -> tuple[Matrix, pd.Index]:
         """The scores of new data, NaN where a row is incomplete, and the labels of those rows."""
         rows = self.predicted_rows(new, random, new_levels)
         if new is None:

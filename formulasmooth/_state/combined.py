@@ -76,11 +76,9 @@ class CombinedPredictor(MixedPredictor):
         first, *others = self.dense.linear_predictors(rows)
         return [first + self.grouped_part(self._groups(rows, random)) + self._unknown(rows), *others]
 
-    def variances_of(
-        self, rows: DesignRows, slopes: Matrix, root: Matrix | None, random: bool = False
-    ) -> Vector:
+    def variances_of(self, rows: DesignRows, slopes: Matrix, root: Matrix | None, random: bool) -> Vector:
         if root is not None:
-            return super().variances_of(rows, slopes, root)
+            return super().variances_of(rows, slopes, root, random=False)
         gradient = self.dense.gradients(self.dense.points(rows)[:], slopes)
         return self.error_variances(gradient, self._groups(rows, random), slopes[0])
 

@@ -7,6 +7,7 @@ of the estimates is to first order ``root`` times the total of the scores.
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -161,7 +162,8 @@ class SmootherEquations(Equations):
         return unshift(root, self.offset)
 
 
-class GroupEffects(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class GroupEffects:
     """The ``EffectsOnRows`` of groups that have no dense columns beside them."""
 
     columns: BlockColumns

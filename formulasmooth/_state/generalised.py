@@ -59,12 +59,8 @@ class Maximised(Likelihood, Generic[P]):
 
     def given(self, n: int) -> dict[str, float]:
         """The statistics that an unpenalised fit to so many rows has from its solution."""
-        return {
-            "edf": self.estimate.rank,
-            "df_residual": n - self.estimate.rank,
-            "deviance": self.estimate.deviance,
-            "pearson_statistic": self.estimate.pearson,
-        }
+        rank, deviance, pearson = self.estimate.rank, self.estimate.deviance, self.estimate.pearson
+        return {"edf": rank, "df_residual": n - rank, "deviance": deviance, "pearson_statistic": pearson}
 
     def maximum(self) -> tuple[Scoring, Iterate]:
         """The likelihood of the rows that are not separated, and its state at the estimate."""

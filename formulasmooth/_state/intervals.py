@@ -17,6 +17,7 @@ from formulasmooth._formula.weights import as_weights
 from formulasmooth._smoothing import bands
 from formulasmooth._smoothing.knn import TunableKnn
 from formulasmooth._smoothing.thinning import GOLDEN
+from formulasmooth._state.fit import FitState
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.source import InMemory
 
@@ -29,9 +30,7 @@ FEWEST_NEIGHBOURS = 10  # fewer give a variance too noisy to use
 BETWEEN = 400  # points added between the rows
 
 
-def band_rows(
-    state: RegressionState, order: Positions, hat: Vector, new: DesignRows | None
-) -> list[DesignRows]:
+def band_rows(state: FitState, order: Positions, hat: Vector, new: DesignRows | None) -> list[DesignRows]:
     """The rows that a band covers: some of the fit's, points between them, and some of the new ones."""
     own = state.frame.rows
     extra = np.clip(len(numeric_sources(own)) - 1, 0, 10)
@@ -110,7 +109,8 @@ def numeric_sources(rows: DesignRows) -> list[str]:
 def between(rows: DesignRows, table: Table) -> DesignRows:
     """Points on lines between rows of the same levels. With one predictor, a grid over its range."""
     design = rows.design
-    names = [name for name in numeric_sources(rows) if name in table and _has_midpoints(table.column(name))]
+    columns = {name: table.column(name) for name in numeric_sources(rows) if name in table}
+    names = [name for name, own in columns.items() if own.dtype.kind in "iufmM" and own.notna().any()]
     if not names or design.env_columns:
         return rows.take([])
     used = table.select(design.data_columns).take(np.asarray(rows.kept)).to_pandas().reset_index(drop=True)
@@ -130,10 +130,6 @@ def between(rows: DesignRows, table: Table) -> DesignRows:
         low, high = (column.iloc[ends].reset_index(drop=True) for ends in (start, end))
         out[name] = low + (high - low) * share
     return design.evaluate(out)
-
-
-def _has_midpoints(column: pd.Series) -> bool:
-    return column.dtype.kind in "iufmM" and not column.isna().all()
 
 
 def places(rows: DesignRows, fit: Vector) -> Matrix:

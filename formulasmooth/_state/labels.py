@@ -25,9 +25,8 @@ class Labels:
         """The classes of a frame's response, and the class of each of its rows."""
         name, levels = str(frame.design.response), frame.design.response_levels
         if frame.y.ndim != 1:
-            raise Error(
-                f"classify needs one column of labels, not {name}. For counts, use fs.glm or weights=."
-            )
+            remedy = "For counts, use fs.glm or weights=."
+            raise Error(f"classify needs one column of labels, not {name}. {remedy}")
         codes, values = pd.factorize(frame.y, sort=True)
         if levels is None and _continuous(values, len(codes)):
             raise Error(
@@ -49,8 +48,7 @@ class Labels:
                     f"The labels in {name} have too many digits to be told apart as numbers. "
                     "Make them text with .astype(str)."
                 )
-            example = example_rows(codes)
-            classes = column.iloc[example].reset_index(drop=True)
+            classes = column.iloc[example_rows(codes)].reset_index(drop=True)
         else:
             classes = pd.Series(values if levels is None else [levels[int(code)] for code in values])
         if len(classes) < 2:

@@ -63,7 +63,6 @@ class FittedRows(ABC):
 
     @cached
     def fitted(self) -> Vector:
-        """The fitted means."""
         return self.likelihood.family.mean(self.linear_predictor)
 
     @property
@@ -152,7 +151,6 @@ class Likelihood(ABC):
     def fitted_rows(
         self, source: InMemory, smoother: Smoother | None, y: Vector, method: Method
     ) -> FittedRows:
-        """The statistics of these rows."""
         return self.rows_class(self, source, smoother, y, method)
 
     def redrawn(self, rows: FittedRows, rng: np.random.Generator, count: int) -> Matrix | None:

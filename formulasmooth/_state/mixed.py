@@ -84,11 +84,9 @@ class MixedPredictor(AdditivePredictor):
         own = self.variances.dispersion * slope**2 * self.elimination.unit_variances(groups)
         return np.concatenate([np.empty(0), *each_block(of_block, gradient.shape)]) + own
 
-    def variances_of(
-        self, rows: DesignRows, slopes: Matrix, root: Matrix | None, random: bool = False
-    ) -> Vector:
+    def variances_of(self, rows: DesignRows, slopes: Matrix, root: Matrix | None, random: bool) -> Vector:
         if not random:
-            return super().variances_of(rows, slopes, root)
+            return super().variances_of(rows, slopes, root, random=False)
         gradient = self.gradients(self.points(rows)[:], slopes)
         return self.error_variances(gradient, self.basis.groups(rows), slopes[0])
 

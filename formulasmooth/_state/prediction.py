@@ -21,7 +21,7 @@ from formulasmooth._state.fit import FitState, parts_of
 from formulasmooth._state.linear_predictor import Variance
 from formulasmooth._state.method import Feature
 from formulasmooth._state.predictor import SlopeRule
-from formulasmooth._state.random_columns import in_known_groups, with_new_levels
+from formulasmooth._state.random_columns import with_new_levels
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.reliability import within_range
 from formulasmooth._state.source import InMemory, in_place
@@ -56,11 +56,9 @@ def predict(
     require_random_effects(state, random, new_levels)
     if type == "terms" and interval not in (None, "confidence"):
         raise Error(f'type="terms" takes interval="confidence" or none, not {interval!r}.')
+    if interval == "prediction" and derivative:
+        raise Error('A slope is never observed, so it has no prediction interval. Use interval="confidence".')
     if interval == "prediction":
-        if derivative:
-            raise Error(
-                'A slope is never observed, so it has no prediction interval. Use interval="confidence".'
-            )
         kind.require_observable(state, weights)
     sloped = isinstance(derivative, str) or one_of("derivative", derivative, (0, 1))
     slope = state.predictor.slope_rule(state.design, derivative, type == "response") if sloped else None
@@ -180,7 +178,10 @@ class Predictions:
         if (random := self.state.linear.random) is None:
             self.state.source.collect()  # a fit saved without the variances says how to get them again
         assert random
-        every = random.row_variances(self.state.points(in_known_groups(rows)))
+        # To have every random effect in force, a row of no known level takes the first.
+        codes = {name: np.maximum(rows.values[name], 0) for name in rows.design.random_factors}
+        in_groups = replace(rows, values=rows.values | codes, population=False)
+        every = random.row_variances(self.state.points(in_groups))
         return every - random.row_variances(self.state.points(rows))
 
     def columns(self, rows: DesignRows, data: Table | InMemory, weights: Any) -> dict[str, Vector]:
@@ -199,7 +200,7 @@ class Predictions:
 
         if self.type == "terms":
             fit, se = estimates.term_estimates(state, rows, self.variance)
-            out = _term_table(state, placed(fit), placed(se), index, self.quantile(self.df))
+            out = self._term_table(placed(fit), placed(se), index)
             for part in parts_of(state):
                 out.attrs[f"{part.prefix}constant"] = estimates.term_constant(state, part)
             return out
@@ -207,6 +208,14 @@ class Predictions:
         if self.interval is None:
             return pd.Series(placed(columns["fit"]), index=index, name="fit", copy=own)
         return pd.DataFrame({name: placed(values) for name, values in columns.items()}, index=index)
+
+    def _term_table(self, fit: Matrix, se: Matrix, index: pd.Index) -> pd.DataFrame:
+        names = [term.name for term in self.state.linear.coefficients.terms(self.state.design)]
+        if se.shape != fit.shape or not names:
+            return pd.DataFrame(fit, index=index, columns=pd.Index(names, name="term"), copy=False)
+        columns = pd.MultiIndex.from_product([["fit", "se", "lower", "upper"], names], names=[None, "term"])
+        half = self.quantile(self.df) * se
+        return pd.DataFrame(np.hstack([fit, se, fit - half, fit + half]), index, columns, copy=False)
 
 
 def require_interval(interval: str | None, level: float, robust: bool = False, weights: Any = None) -> None:
@@ -256,17 +265,6 @@ def on_response_scale(family: Family, columns: dict[str, Vector], index: pd.Inde
         out["se"] = columns["se"] * np.abs(family.slope(eta))
         out["lower"], out["upper"] = family.mean_between(eta, columns["lower"], columns["upper"])
     return {name: np.where(np.isnan(eta), np.nan, values) for name, values in out.items()}
-
-
-def _term_table(
-    state: RegressionState, fit: Matrix, se: Matrix, index: pd.Index, t_quantile: float
-) -> pd.DataFrame:
-    names = [term.name for term in state.linear.coefficients.terms(state.design)]
-    if se.shape != fit.shape or not names:
-        return pd.DataFrame(fit, index=index, columns=pd.Index(names, name="term"), copy=False)
-    columns = pd.MultiIndex.from_product([["fit", "se", "lower", "upper"], names], names=[None, "term"])
-    half = t_quantile * se
-    return pd.DataFrame(np.hstack([fit, se, fit - half, fit + half]), index, columns, copy=False)
 
 
 def smoother_matrix(state: RegressionState, at: Any) -> pd.DataFrame:

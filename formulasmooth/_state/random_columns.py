@@ -107,9 +107,3 @@ def _bare(node: Node) -> Node:
     """The argument of a plain ``factor(g)``, which itself would refuse a new level."""
     is_plain = any(map(node.calls, ("factor", "as.factor", "C"))) and node.keywords == (None,)
     return node.args[0] if is_plain else node
-
-
-def in_known_groups(rows: DesignRows) -> DesignRows:
-    """The rows with every random effect in force. Those of no known level get the first."""
-    codes = {name: np.maximum(rows.values[name], 0) for name in rows.design.random_factors}
-    return replace(rows, values=rows.values | codes, population=False)

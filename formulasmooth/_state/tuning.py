@@ -15,6 +15,7 @@ CHOSEN = {
     "edf": "chosen to match edf",
     "dpill": "chosen by the plug-in rule",
 }
+SKIPPED = "Rougher fits were skipped, as in each of them some row decides its own fitted value."
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,6 @@ class Tuning:
 
     @property
     def argument(self) -> str:
-        """The name of the tuning argument."""
         return self.tuned.argument
 
     @property
@@ -63,9 +63,7 @@ class Tuning:
             notes.append(f"The best {name} is at the edge of the range searched, where the fit is {extreme}.")
         criterion = "auto" if tuned.remarks else tuned.chosen_by
         if tuned.edge == "rough" and tuned.search and np.isnan(getattr(tuned.search, criterion)).any():
-            notes.append(
-                "Rougher fits were skipped, as in each of them some row decides its own fitted value."
-            )
+            notes.append(SKIPPED)
         return notes
 
     def table(self, search: Search) -> pd.DataFrame:

@@ -69,9 +69,8 @@ class BasisPoints:
 
         def values(smooth: Smooth) -> list[Vector]:
             absent = rows.design.random_smooths.get(smooth, ()) if rows.population else ()
-            return [
-                np.full(len(rows), -1) if name in absent else rows.values[name] for name in smooth.variables
-            ]
+            columns = rows.values | {name: np.full(len(rows), -1) for name in absent}
+            return [columns[name] for name in smooth.variables]
 
         located = {smooth: own.locate(values(smooth)) for smooth, own in functions.items()}
         return cls(rows, terms, located, constants)
@@ -104,7 +103,6 @@ class BasisPoints:
             self.fill_term(term, rows, out[:, term.columns])
 
     def fill_term(self, term: PenalisedTerm, rows: Any, out: Matrix) -> None:
-        """One term's columns."""
         located, by = self.located[term.smooth], term.smooth.by
         if by is None or term.level is None:
             term.functions.fill(located, rows, out)

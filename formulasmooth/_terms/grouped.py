@@ -74,11 +74,9 @@ class MixedBasis:
 
     def columns(self, rows: DesignRows, points: Points | None = None) -> BlockColumns:
         """The random columns and the fixed. Those are made from the points, by default the model matrix."""
-        require_memory(
-            2 * len(rows) * self.fixed.matrix.shape[1],
-            f"A model matrix of {len(rows):,} rows and {self.fixed.matrix.shape[1]:,} fixed effects",
-            "Give a factor with many levels a random term, as in (1 | g).",
-        )
+        n, p = len(rows), self.fixed.matrix.shape[1]
+        what = f"A model matrix of {n:,} rows and {p:,} fixed effects"
+        require_memory(2 * n * p, what, "Give a factor with many levels a random term, as in (1 | g).")
         return BlockColumns(self.groups(rows).groups, self.fixed.of(rows if points is None else points))
 
     def groups(self, rows: DesignRows) -> BlockColumns:
@@ -87,7 +85,6 @@ class MixedBasis:
         return BlockColumns(groups, np.empty((len(rows), 0)))
 
     def group(self, factor: int, rows: DesignRows) -> GroupColumns:
-        """The columns of one factor."""
         own, (levels, width) = self.factor_terms(factor), self.layout.shapes[factor]
         codes = rows.codes(self.terms[own[0]])
         known = codes >= 0

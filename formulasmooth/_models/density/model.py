@@ -83,8 +83,7 @@ class DensityFit(Fit):
             facts.append(("Bounds", f"{limits}, by reflection"))
         cells = [together(quartiles(column)) for column in self._state.predictor.x.T]
         data = TableBlock("Data:", QUARTILE_NAMES, cells, self._state.predictor.names)
-        dropped = [Text(lines)] if (lines := self._dropped_lines()) else []
-        return self._summary(Facts(facts, "Kernel density estimate:"), data, *dropped)
+        return self._summary(Facts(facts, "Kernel density estimate:"), data, Text(self._dropped_lines()))
 
     def _notes(self) -> list[str]:
         return [*super()._notes(), *self._state.predictor.remarks]

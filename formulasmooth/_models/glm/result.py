@@ -189,8 +189,7 @@ class GlmFit(BasisFit):
         state, dropped = self._state, self._dropped_lines()
         heading, absorbed = family_block(state, self.success), self._absorbed_blocks()
         if state.family.is_joint:
-            foot = [criteria_block(state), *([Text(dropped)] if dropped else [])]
-            return [heading, *part_blocks(state, chosen), *absorbed, *foot]
+            return [heading, *part_blocks(state, chosen), *absorbed, criteria_block(state), Text(dropped)]
         foot = deviance_blocks(state, dropped, self.iterations)
         if state.family.estimates_theta:
             foot.append(theta_block(self.theta, self.theta_std_error, self.log_likelihood))

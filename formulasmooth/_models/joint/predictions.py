@@ -137,7 +137,7 @@ class JointPredictions(Predictions):
         """
         family, design = self._quantity.family, self.state.design
         (_, sigma, *df), slopes = family.arguments(list(eta.T)), Quantity(family, "dispersion").linked(eta)[1]
-        spread = self._predictor.variances_of(rows, slopes.T, None)
+        spread = self._predictor.variances_of(rows, slopes.T, None, random=False)
         groups = predictor_of(self.state).unseen_variances(rows, self.random) if design.random else 0.0
         total = sigma**2 + mean["se"] ** 2 + groups * family.slope(eta[:, 0]) ** 2
         half = self.quantile(1 / (2 * spread + sum(1 / own for own in df))) * np.sqrt(total)

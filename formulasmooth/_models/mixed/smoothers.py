@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from formulasmooth._base import Mask, Matrix, Positions, Vector, cached
+from formulasmooth._base import Mask, Matrix, Vector, cached
 from formulasmooth._engine.mixed.correlated import CorrelatedFit
 from formulasmooth._numerics import BlockColumns, CrossProducts, Elimination, by_factor, split, triangle_of
 from formulasmooth._numerics.nested import penalised_products
 from formulasmooth._smoothing import BasisSmoother, LeastSquares, Smoother, Sweep, Where
 from formulasmooth._state import FittedRows
+from formulasmooth._state.equations import GroupEffects
 
 
 class GroupSmoother(Smoother):
@@ -78,19 +79,11 @@ class GroupSmoother(Smoother):
 
 
 @dataclass(frozen=True, eq=False)
-class GroupedEffects:
+class GroupedEffects(GroupEffects):
     """The ``RandomEffects`` among some columns. A factor whose scale is zero has none."""
 
-    columns: BlockColumns
     scales: Sequence[Matrix]
     estimates: Vector
-
-    @property
-    def size(self) -> int:
-        return self.columns.shape[1]
-
-    def entries(self, rows: FittedRows) -> tuple[Positions, Positions]:
-        return self.columns.entries()
 
     def predicted(self, rows: FittedRows, nested: Mask) -> Vector:
         random = [scale.any() * np.eye(len(scale)) for scale in self.scales]

@@ -47,8 +47,7 @@ class QuantileFit(BasisFit):
             ("Pseudo R-squared", general(self.r_squared)),
         ]
         residuals = quartile_table("Residuals:", quartiles(self._state.rows.residuals))
-        dropped = [Text(lines)] if (lines := self._dropped_lines()) else []
-        return [residuals, self._coefficient_table(chosen), Facts(facts), *dropped]
+        return [residuals, self._coefficient_table(chosen), Facts(facts), Text(self._dropped_lines())]
 
     def _notes(self) -> list[str]:
         notes = [*super()._notes(), *[TIED] * self._state.statistics["tied"]]

@@ -16,7 +16,7 @@ from formulasmooth._models.survival.curves import StepCurve
 from formulasmooth._models.survival.product_limit import ProductLimit, logrank
 from formulasmooth._models.survival.response import causes_of, require_follow_up
 from formulasmooth._models.survival.risk_sets import RiskSets, strata_of
-from formulasmooth._report import Block, Summary, TableBlock, Text, degrees, together
+from formulasmooth._report import Summary, TableBlock, Text, degrees, together
 from formulasmooth._report.numbers import chi_square_line
 from formulasmooth._results.fit import Fit
 from formulasmooth._state import Call, Feature, FitState, InMemory, Method
@@ -200,5 +200,5 @@ class SurvivalCurves(Fit):
         lines = [f"Censored: {causes[0]}. The median is of the time to any event."] if causes else []
         if len(names) <= MOST_TESTED and not self._why_no_test(len(names)):
             lines.append(chi_square_line("Log-rank test", *self.logrank()[["chisq", "df"]]))
-        blocks: list[Block] = [TableBlock("", headings, cells, names or [""])]
-        return self._summary(*blocks, *([Text(lines)] if (lines := lines + self._dropped_lines()) else []))
+        table = TableBlock("", headings, cells, names or [""])
+        return self._summary(table, Text(lines + self._dropped_lines()))

@@ -89,11 +89,8 @@ def tensor(margins: Sequence[PenalisedBasis]) -> PenalisedBasis:
         np.kron(np.kron(np.eye(math.prod(widths[:j])), margin.roots[0]), np.eye(math.prod(widths[j + 1 :])))
         for j, margin in enumerate(margins)
     )
-    return TensorBasis(
-        functions=Products(tuple(margin.functions for margin in margins), np.eye(math.prod(widths))),
-        located=tuple(margin.located for margin in margins),
-        n=margins[0].n,
-        roots=roots,
-        null_dim=math.prod(margin.null_dim for margin in margins),
-        can_grow=any(margin.can_grow for margin in margins),
-    )
+    functions = Products(tuple(margin.functions for margin in margins), np.eye(math.prod(widths)))
+    located = tuple(margin.located for margin in margins)
+    null_dim = math.prod(margin.null_dim for margin in margins)
+    can_grow = any(margin.can_grow for margin in margins)
+    return TensorBasis(functions, located, margins[0].n, roots, null_dim, can_grow)

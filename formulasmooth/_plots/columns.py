@@ -73,10 +73,10 @@ class Column(DataColumn):
     @cached
     def scale(self) -> Scale:
         """The axis, which is logarithmic if the terms read only the column's logarithm."""
-        if self.times:
-            return time_scale(self.name, self.times)
         if self.discrete:
             return Scale(self.name, self.labels)
+        if self.times:
+            return time_scale(self.name, self.times)
         low, high = finite_range(self.values)
         logged = self._variables and all(_only_logged(part.node, self.name) for part in self._variables)
         if low > 0 and logged:

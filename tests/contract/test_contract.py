@@ -157,7 +157,11 @@ CASES = {
     "lmer": Case("lmer", "y ~ g + (z | site)", **MIXED),
     "lmer, crossed": Case("lmer", "y ~ x + z + (1 | site) + (1 | g)", {"reml": False}, 1, **MIXED),
     "gls": Case(
-        "gls", "y ~ x + z + g", {"correlation": "exchangeable(site)", "dispersion": "~ z"}, 1, **MIXED
+        "gls",
+        "y ~ x + z + g",
+        {"correlation": "exchangeable(site)", "dispersion": "~ g", "reml": False},
+        1,
+        **MIXED,
     ),
     "gee": Case(
         "gee",

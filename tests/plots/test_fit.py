@@ -215,3 +215,9 @@ def test_a_date_that_is_a_factor_can_be_held(data, read):
     dated = data.assign(day=np.resize(pd.date_range("2020-01-01", periods=3), len(data)))
     ax = fs.lm("y ~ x + factor(day)", dated).plot(x="x", at={"day": dated.day[1]})
     np.testing.assert_array_equal(read.rows(ax)[0], dated.x[1::3])
+
+
+def test_dates_that_are_a_factor_label_their_own_axis():
+    days = pd.to_datetime(["2024-01-01", "2024-02-01", "2024-03-01"]).repeat(4)
+    ax = fs.lm("y ~ factor(day)", {"day": days, "y": np.arange(12.0)}).plot()
+    assert [text.get_text() for text in ax.get_xticklabels()] == ["2024-01-01", "2024-02-01", "2024-03-01"]

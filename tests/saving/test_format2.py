@@ -124,7 +124,9 @@ def test_the_order_of_a_private_tuple_changes_no_saved_fit(file, monkeypatch):
     for tag in "placement", "rotation", "variances", "satterthwaite", "relations", "tally":
         kind = TAGS[tag].kinds
         methods = {key: own for key, own in vars(kind).items() if key[0] != "_" and key not in kind._fields}
-        reordered = type(tag, (namedtuple(tag, kind._fields[::-1]),), methods)
+        names = sorted(kind._fields[::-1], key=kind._field_defaults.__contains__)  # defaults must come last
+        defaults = [kind._field_defaults[name] for name in names if name in kind._field_defaults]
+        reordered = type(tag, (namedtuple(tag, names, defaults=defaults),), methods)
         monkeypatch.setitem(TAGS, tag, TAGS[tag]._replace(kinds=reordered))
     assert_unchanged(file)
 

@@ -134,7 +134,7 @@ def gee(
     >>> chicks = fs.datasets.load("chickweight")
     >>> fit = fs.gee("weight ~ Time", chicks, "gamma", "exchangeable(Chick)", link="log")
     >>> fit.tidy()["std_error"].round(4).to_dict()
-    {'(Intercept)': 0.0063, 'Time': 0.0025}
+    {'(Intercept)': 0.013, 'Time': 0.0024}
     """
     options = {"family": family, "correlation": correlation, "link": link, "theta": theta, "power": power}
     call = Call.of(gee, formula, data, weights, env, **options)

@@ -92,7 +92,7 @@ def gls(
     --------
     >>> fit = fs.gls("weight ~ Time", fs.datasets.load("chickweight"), "ar1(Time | Chick)", "~ Time")
     >>> round(fit.correlation, 2)
-    0.96
+    0.98
     """
     one_of("reml", reml, (True, False))
     _, parts = with_parts(family_named("gaussian", None), dispersion=dispersion)

@@ -35,7 +35,7 @@ REMEDIES: dict[str, str | tuple[str, ...]] = {
     "nAGQ=": ("quadrature=",),
     **dict.fromkeys(["ziformula=", "zi="], ("zero=",)),
     "dispformula=": ("dispersion=",),
-    "ddf=": "nothing: the degrees of freedom of a mixed model are Satterthwaite's",
+    "ddf=": 'cov="KR" after the fit for Kenward-Roger tests, in place of the default Satterthwaite df',
     "family=": "the function that takes a family: fs.glm, fs.gam, fs.glmer or fs.lasso",
     "cluster=": 'it after the fit, as in fit.summary(cluster="firm")',
     "strata=": 'it after the fit, as in fit.summary(strata="region"). In fs.coxph, write strata(g) as a term',

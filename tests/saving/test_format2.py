@@ -124,8 +124,9 @@ def test_the_order_of_a_private_tuple_changes_no_saved_fit(file, monkeypatch):
     for tag in "placement", "rotation", "variances", "satterthwaite", "relations", "tally":
         kind = TAGS[tag].kinds
         methods = {key: own for key, own in vars(kind).items() if key[0] != "_" and key not in kind._fields}
-        names = sorted(kind._fields[::-1], key=kind._field_defaults.__contains__)  # defaults must come last
-        defaults = [kind._field_defaults[name] for name in names if name in kind._field_defaults]
+        names = [name for name in kind._fields[::-1] if name not in kind._field_defaults]
+        names += kind._field_defaults  # those with defaults must come last
+        defaults = kind._field_defaults.values()
         reordered = type(tag, (namedtuple(tag, names, defaults=defaults),), methods)
         monkeypatch.setitem(TAGS, tag, TAGS[tag]._replace(kinds=reordered))
     assert_unchanged(file)

@@ -51,6 +51,15 @@ METHOD = Method(
 )
 
 
+class WorkingSmoother(Oblique):
+    """Its root is that of the working covariance, so it is no shortcut for independent rows."""
+
+    variance_waits = True
+
+    def has_variances(self, row_variance: Vector | None) -> bool:
+        return False
+
+
 class GeeRows(GroupedGlmRows):
     """Their influence is that of one step of a refit, under the working correlation."""
 
@@ -179,7 +188,7 @@ def _state(source: InMemory, problem: GlmProblem, start: Estimate) -> Regression
     else:
         raise NotConverged(NO_SOLUTION)
     plain = altered(plain, weights=weights, response=eta - problem.offset + residuals)
-    smoother = Oblique(plain, plain.root @ to_unit, duals @ to_unit, estimates)
+    smoother = WorkingSmoother(plain, plain.root @ to_unit, duals @ to_unit, estimates)
     likelihood = WorkingLikelihood(problem, start, eta, CorrelatedFit(errors, Deferred(lambda: x @ to_unit)))
     scores = totals_by(series.codes, smoother.duals * residuals[:, None], len(series.sizes))
     given = error_statistics(errors, {}) | {"dispersion": dispersion, "log_likelihood": math.nan}

@@ -53,10 +53,9 @@ class GroupSmoother(Smoother):
 
     def fit(self, y: Matrix, row_variance: Vector | None = None, hat: bool = False) -> Sweep:
         """The variance is that of the error in predicting a row's mean: the hat value over the weight."""
-        if self.correlated:
-            return self.correlated.sweep._replace(values=self.points.times(self.estimates))
         hats = self.sweep(hat=True).hat
-        return Sweep(self.points.times(self.estimates), hats * self.row_variance, hats)
+        variance = self.correlated.sweep.variance if self.correlated else hats * self.row_variance
+        return Sweep(self.points.times(self.estimates), variance, hats)
 
     def row_weights(self, combination: Vector) -> Vector:
         """The weight of each row's response in a linear combination of the coefficients."""
@@ -75,6 +74,8 @@ class GroupSmoother(Smoother):
             return super().sweep(y, at, row_variance, hat)
         points, empty = at if isinstance(at, BlockColumns) else self.points, np.empty(0)
         values = empty if y is None else points.times(self.solved(self.points.sums(self.weighted(y))))
+        if hat and self.correlated:
+            return Sweep(values, empty, self.correlated.sweep.hat)
         return Sweep(values, empty, self.weights * self.unit_variances(points) if hat else empty)
 
 

@@ -33,8 +33,7 @@ if _typing.TYPE_CHECKING:
     from formulasmooth._models.mixed.model import glmer as glmer, lmer as lmer
     from formulasmooth._models.mixed.result import MixedFit as MixedFit
     from formulasmooth._models.quantile.model import QuantileFit as QuantileFit, rq as rq
-    from formulasmooth._models.robust.model import rlm as rlm
-    from formulasmooth._models.robust.result import RobustFit as RobustFit
+    from formulasmooth._models.robust.model import RobustFit as RobustFit, rlm as rlm
     from formulasmooth._models.smoothing import fit_smoother as fit_smoother
     from formulasmooth._models.spline.model import smooth_spline as smooth_spline
     from formulasmooth._models.survival.functions import clogit as clogit, coxph as coxph, survreg as survreg
@@ -69,8 +68,10 @@ if _typing.TYPE_CHECKING:
     from formulasmooth._tools.resampling.bootstrap import Bootstrap as Bootstrap, bootstrap as bootstrap
     from formulasmooth._tools.subsets.table import Subsets as Subsets, subsets as subsets
     from formulasmooth._tools.validation.bias_variance import bias_variance as bias_variance
-    from formulasmooth._tools.validation.compare import compare as compare
-    from formulasmooth._tools.validation.cross_validate import cross_validate as cross_validate
+    from formulasmooth._tools.validation.cross_validate import (
+        compare as compare,
+        cross_validate as cross_validate,
+    )
 else:
     _HOMES = {}  # the module of each name, read from the compiled imports, as a frozen program has no source
     for _step in _dis.get_instructions(_inspect.currentframe().f_code):

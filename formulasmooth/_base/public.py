@@ -1,4 +1,4 @@
-"""What every public call does first: it reads R's spellings of a choice, and explains a wrong argument."""
+"""The choices that public calls share, the spellings that they take, and the error for a wrong argument."""
 
 import inspect
 from collections.abc import Callable
@@ -8,6 +8,18 @@ from typing import Any, Literal, TypeVar, cast, get_args, get_origin
 from formulasmooth._base.errors import Error
 from formulasmooth._base.remedies import REMEDIES, ArgumentError, require_known
 
+FamilyName = Literal[
+    "gaussian", "binomial", "poisson", "gamma", "inverse_gaussian",
+    "quasibinomial", "quasipoisson", "negative_binomial", "tweedie", "beta", "student_t",
+]  # fmt: skip
+LinkName = Literal["identity", "log", "sqrt", "inverse", "1/mu^2", "logit", "probit", "cauchit", "cloglog"]
+KernelName = Literal["gaussian", "epanechnikov", "tricube", "biweight", "triangular", "uniform"]
+TuningRule = Literal["auto", "loocv", "gcv"]
+CovarianceName = Literal["HC0", "HC1", "HC2", "HC3", "HAC", "CR2", "KR"]
+PredictionType = Literal["response", "link", "conditional", "zero", "dispersion"]
+IntervalName = Literal["confidence", "prediction", "simultaneous"]
+InformationCriterion = Literal["aic", "bic"]
+NullDistribution = Literal["F", "Chisq"]
 F = TypeVar("F", bound=Callable[..., Any])
 
 # R's names for our choices, where they differ by more than letter case and dots. All are in lower case.

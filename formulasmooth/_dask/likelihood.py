@@ -30,7 +30,7 @@ from formulasmooth._numerics.qr import merge
 from formulasmooth._smoothing import BasisSmoother, Smoother
 from formulasmooth._state import Call, FittedRows, InMemory, Method, RowSource, Workings
 from formulasmooth._state.generalised import GlmLikelihood, GlmRows, Maximised, null_deviance, problem_of
-from formulasmooth._state.projection import aliasing_limits
+from formulasmooth._state.normal import aliasing_limits
 
 # In the log dispersion. The term that a quadratic leaves out is then about 1e-14 for each row, which is
 # the size of the rounding error in the function itself.

@@ -3,9 +3,15 @@
 from formulasmooth._engine.irls import NotConverged
 from formulasmooth._engine.leverage import Leverages
 from formulasmooth._engine.maximum import PenalisedFit, Shrinkage, ascend
-from formulasmooth._engine.objective import ResponseRows, RowObjective, Summed
+from formulasmooth._engine.objective import (
+    QuadraticObjective,
+    ResponseRows,
+    RowObjective,
+    Summed,
+    group_products,
+    information_times,
+)
 from formulasmooth._engine.problem import Estimate, GlmProblem, Problem, Separation
-from formulasmooth._engine.quadratic import QuadraticObjective, group_products, information_times
 from formulasmooth._engine.scoring import Iterate, PenalisedScoring, Scoring, from_gram
 from formulasmooth._engine.shared_columns import SharedColumnRows, row_blocks
 from formulasmooth._engine.theta import Theta, maximise, theta_sums

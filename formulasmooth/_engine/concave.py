@@ -13,8 +13,7 @@ from scipy.linalg import solve_triangular
 from scipy.linalg.lapack import dpotrf, dpotrs, dtrtri
 
 from formulasmooth._base import Matrix, Points, Positions, Vector, cached
-from formulasmooth._engine.maximum import PenalisedFit
-from formulasmooth._engine.newton import newton_states
+from formulasmooth._engine.maximum import PenalisedFit, newton_states
 from formulasmooth._engine.rows import Submatrix
 from formulasmooth._numerics import each_block
 from formulasmooth._smoothing import LeastSquares

@@ -8,7 +8,7 @@ from itertools import islice
 import numpy as np
 
 from formulasmooth._base import Error, Matrix, Vector, dot
-from formulasmooth._engine.newton import newton_states
+from formulasmooth._engine.maximum import newton_states
 from formulasmooth._engine.rows import HeldRows, RowPass
 from formulasmooth._engine.scoring import Iterate, Scoring
 from formulasmooth._engine.separation import Ray, find_ray

@@ -1,4 +1,4 @@
-"""The maximum of a penalised likelihood by Newton's method, with the effects of any groups eliminated.
+"""Newton's method with step-halving, and the maximum of a penalised likelihood with the groups eliminated.
 
 The dense columns should have a mean square of about 1, so that a step's length is the typical change in a
 linear predictor. Where the likelihood is not concave, or a step would be too long, it is damped as in
@@ -6,22 +6,24 @@ Levenberg (1944). Where it has no maximum, the steps go on towards its limit unt
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotrs, dtrtri
 
-from formulasmooth._base import Matrix, Positions, Vector, cached, dot
-from formulasmooth._engine.newton import newton_states
+from formulasmooth._base import Matrix, Positions, Vector, cached, dot, progress
 from formulasmooth._engine.objective import Objective, Summed
 from formulasmooth._families.links import EPS
 from formulasmooth._numerics import CrossProducts, Elimination, by_factor, column_norms
-from formulasmooth._terms.components import Layout
+from formulasmooth._terms.grouped import Layout
 
+MOST_STEPS = 200  # a guard against an endless loop: an ordinary fit takes under 10, and a separated one 40
+MOST_HALVINGS = 80  # a row deep in the wrong tail has almost no weight, and can make the step 1e20 too long
+DEVIANCE_ROUNDING = 1e-6  # a relative rise in deviance this small may be rounding error
 TOLERANCE = 1e-13  # a smaller fall in deviance would move the estimates by 3e-7 standard errors
 STALLED = 1e-6  # if rounding error stops the steps with less than this to gain, they have converged
 FLAT = 1e-6  # with less information, a linear predictor's standard error is over 1,000: it has no estimate
@@ -34,6 +36,46 @@ CREEPING, STEADY = 1e-5, 0.01  # with less to gain, two steps that differ by thi
 ROUNDINGS = 4  # the last bits of the coefficients, which no step can settle
 UNRESOLVED = 0.1  # with more rounding error in the deviance, some rows are fitted exactly
 DAMPINGS = 4.0 ** np.arange(-4, 60)
+
+
+class State(Protocol):
+    """A model evaluated at one set of coefficients."""
+
+    @property
+    def coefficients(self) -> Matrix: ...
+    @property
+    def deviance(self) -> float: ...
+
+
+S = TypeVar("S", bound=State)
+
+
+def newton_states(
+    state: S,
+    evaluate: Callable[[Matrix], S | None],
+    step: Callable[[S, int], Matrix],
+    length: Callable[[S], float],
+) -> Iterator[S]:
+    """Yield the starting state and each better one after it. The caller stops when it has converged.
+
+    ``evaluate`` gives the state at some coefficients, or None if they are impossible. ``step`` gives the
+    full step from a state, given the number of steps so far, and ``length`` gives that step's size. The
+    states run out if no fraction of a step helps, or after ``MOST_STEPS``.
+    """
+    for count in progress(range(MOST_STEPS), None, "Iterating"):
+        yield state
+        full = step(state, count)
+        for halvings in range(MOST_HALVINGS):
+            trial = evaluate(state.coefficients + full / 2**halvings)
+            if trial is None:
+                continue
+            # Near the maximum, rounding hides the fall in deviance, but the steps still get shorter.
+            level = trial.deviance < state.deviance + DEVIANCE_ROUNDING * abs(state.deviance)
+            if trial.deviance < state.deviance or (level and length(trial) < length(state)):
+                state = trial
+                break
+        else:
+            return
 
 
 class Shrinkage(NamedTuple):

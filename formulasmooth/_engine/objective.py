@@ -9,11 +9,11 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations_with_replacement
-from typing import Any, NamedTuple, Protocol, cast
+from typing import Any, NamedTuple, Protocol, Self, cast
 
 import numpy as np
 
-from formulasmooth._base import Matrix, Positions, R, Vector, blocks, cached, each, fieldwise
+from formulasmooth._base import Matrix, Positions, R, Vector, blocks, cached, dot, each, fieldwise
 from formulasmooth._engine.rows import LARGEST_SUM, POOL_WIDTH
 from formulasmooth._families import Density
 from formulasmooth._families.density import RowFamily
@@ -236,3 +236,40 @@ def unless_ones(weights: Vector) -> Vector | None:
 def added(parts: Sequence[Any]) -> Summed | bool:
     """The sums of several sets of rows. False stands for none, as a merge takes None for a set of no rows."""
     return all(parts) and Summed(*fieldwise(sum, sum, sum, sum)([part[:4] for part in parts]))
+
+
+@dataclass(frozen=True, eq=False)
+class QuadraticObjective:
+    """The sums at ``origin``. That should be near the minimum, so that the deviance keeps its digits."""
+
+    origin: Vector
+    sums: Summed
+    groups: Any  # the sparse (q, q) cross-products
+    unit: float
+
+    @classmethod
+    def of(cls, rows: ResponseRows, origin: Vector, unit: float) -> Self:
+        sums = cast(Summed, rows.sums(origin))
+        sums = sums._replace(products=cast(CrossProducts, sums.products).for_reuse())
+        return cls(origin, sums, group_products(rows, rows.weights), unit)
+
+    def at(self, coefficients: Vector) -> Summed | None:
+        sums, step = self.sums, coefficients - self.origin
+        score = sums.score - information_times(sums, self.groups, step)
+        return sums._replace(deviance=sums.deviance - dot(step, sums.score + score), score=score)
+
+    def determinant_gradient(self, coefficients: Vector, root: Matrix, groups: Elimination | None) -> Vector:
+        return np.zeros(len(coefficients))
+
+
+def group_products(rows: ResponseRows, weights: Vector | None) -> Any:
+    """``Z' W Z``, as a sparse matrix."""
+    z = rows.sparse
+    return z.T @ (z if weights is None else z.multiply(weights[:, None]).tocsr())
+
+
+def information_times(sums: Summed, groups: Any, right: Matrix) -> Matrix:
+    """The information times a vector or a matrix, given its block for the groups."""
+    effects, dense = np.split(right, [len(sums.link)])
+    top = groups @ effects + sums.link @ dense
+    return np.concatenate([top, sums.link.T @ effects + sums.information @ dense])

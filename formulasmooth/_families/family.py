@@ -13,8 +13,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from formulasmooth._base import Mask, Vector, blocks, dot
-from formulasmooth._families.density import Density, Parameter
-from formulasmooth._families.derivatives import composition, of_power, product, quotient
+from formulasmooth._families.density import Density, Parameter, composition, of_power, product, quotient
 from formulasmooth._families.distribution import Distribution
 from formulasmooth._families.links import EPS, Identity, Link, Log
 

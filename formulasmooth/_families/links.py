@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from formulasmooth._base import Mask, Vector
-from formulasmooth._families.derivatives import of_power, product
+from formulasmooth._families.density import of_power, product
 
 EPS = float(np.finfo(float).eps)
 LEAST_LOG_MEAN = -300  # exp(-300) is 5e-131, whose square does not underflow

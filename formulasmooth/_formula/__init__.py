@@ -15,14 +15,12 @@ from formulasmooth._formula.design import Design, DesignRows, Term
 from formulasmooth._formula.evaluate import Evaluator, Learnt
 from formulasmooth._formula.frame import ModelFrame, frozen_frame, model_frame
 from formulasmooth._formula.groups import Grouping, RandomTerm, sorted_codes
-from formulasmooth._formula.labels import label
-from formulasmooth._formula.language.syntax import Node
-from formulasmooth._formula.language.tokens import quote
+from formulasmooth._formula.language.syntax import Node, quote
 from formulasmooth._formula.limits import require_squares
 from formulasmooth._formula.smooths import Smooth
 from formulasmooth._formula.table import Table
 from formulasmooth._formula.update import part_argument, update_formula
-from formulasmooth._formula.values import Factor, Times, as_factor, numbers, vector
+from formulasmooth._formula.values import Factor, Times, as_factor, label, numbers, vector
 from formulasmooth._formula.weights import LazyColumn, is_column, is_dask, read_weights
 
 __all__ = [

@@ -14,8 +14,7 @@ import patsy
 
 from formulasmooth._base import Error, Matrix, Positions, cached
 from formulasmooth._formula.contrasts import Coding, Contrast
-from formulasmooth._formula.labels import label
-from formulasmooth._formula.values import as_factor, numbers
+from formulasmooth._formula.values import as_factor, label, numbers
 
 # The rows are already complete, so patsy need not search them for missing values.
 _NO_MISSING_VALUES = patsy.NAAction("raise", NA_types=[])

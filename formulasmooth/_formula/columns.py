@@ -11,8 +11,7 @@ import pandas as pd
 
 from formulasmooth._base import Error, Vector
 from formulasmooth._formula.foreign import to_series
-from formulasmooth._formula.labels import label, tidy
-from formulasmooth._formula.values import Factor, Times, as_factor, logical, missing, numbers
+from formulasmooth._formula.values import Factor, Times, as_factor, label, logical, missing, numbers, tidy
 
 Column = Vector | Factor | Times
 

@@ -9,8 +9,7 @@ import numpy as np
 import patsy
 
 from formulasmooth._base import Error, Matrix, listing, require_memory
-from formulasmooth._formula.labels import label
-from formulasmooth._formula.values import constants, describe, numbered
+from formulasmooth._formula.values import constants, describe, label, numbered
 
 _MAX_POLYNOMIAL_LEVELS = 95  # R's limit: higher powers of the scores lose all accuracy
 _WORKING_COPIES = 3  # of a square contrast matrix, while patsy computes it

@@ -13,8 +13,7 @@ from formulasmooth._formula.env import call_own, constant, fingerprint
 from formulasmooth._formula.functions import vocabulary
 from formulasmooth._formula.functions.operators import BINARY, COMPARISONS, UNARY
 from formulasmooth._formula.language.formula import SMOOTHS, Expression
-from formulasmooth._formula.language.syntax import Node
-from formulasmooth._formula.language.tokens import FormulaError, quote
+from formulasmooth._formula.language.syntax import FormulaError, Node, quote
 from formulasmooth._formula.sample import Sample
 from formulasmooth._formula.table import Table, near_matches
 from formulasmooth._formula.untidy import refuse_unparsed

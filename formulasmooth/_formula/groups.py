@@ -9,8 +9,16 @@ import pandas as pd
 
 from formulasmooth._base import Error, Matrix, Positions, Vector, cached
 from formulasmooth._formula.blocks import TermBlock, Variable
-from formulasmooth._formula.labels import INEXACT, MAX_EXACT_INTEGER, collation_key, label
-from formulasmooth._formula.values import Factor, Times, as_factor, vector
+from formulasmooth._formula.values import (
+    INEXACT,
+    MAX_EXACT_INTEGER,
+    Factor,
+    Times,
+    as_factor,
+    collation_key,
+    label,
+    vector,
+)
 
 # Whole numbers are coded through a table of their range, unless it has more than this many cells per row.
 _CELLS_PER_ROW = 4

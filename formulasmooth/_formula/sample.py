@@ -7,9 +7,18 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base import Error, Vector
-from formulasmooth._formula.labels import INEXACT, MAX_EXACT_INTEGER, collation_key, label
 from formulasmooth._formula.limits import MAX_COLUMNS
-from formulasmooth._formula.values import Factor, as_factor, describe, numbers, vector
+from formulasmooth._formula.values import (
+    INEXACT,
+    MAX_EXACT_INTEGER,
+    Factor,
+    as_factor,
+    collation_key,
+    describe,
+    label,
+    numbers,
+    vector,
+)
 
 _MAX_UINT64 = 2**64  # a larger float cannot have come from a column of integers
 _ROWS_PER_DISTINCT = 100  # rows to search for each distinct value wanted, before searching them all

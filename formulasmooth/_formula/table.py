@@ -14,9 +14,16 @@ import pandas as pd
 
 from formulasmooth._base import Error, Positions, cached, listing
 from formulasmooth._formula.columns import with_one_spelling
-from formulasmooth._formula.foreign import arrow_columns, copy_column, library_of, polars_columns, to_series
-from formulasmooth._formula.language.tokens import quote
-from formulasmooth._formula.snapshot import snapshot, snapshot_frame
+from formulasmooth._formula.foreign import (
+    arrow_columns,
+    copy_column,
+    library_of,
+    polars_columns,
+    snapshot,
+    snapshot_frame,
+    to_series,
+)
+from formulasmooth._formula.language.syntax import quote
 
 _COPY_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
 _COLLECT = {"dask": ".compute()", "polars": ".collect()"}

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base import Error, listing
-from formulasmooth._formula.language.tokens import quote
+from formulasmooth._formula.language.syntax import quote
 from formulasmooth._formula.values import Factor
 
 _CURRENCY = r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽¢]|USD|EUR|GBP|CHF)"

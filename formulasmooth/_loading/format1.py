@@ -13,8 +13,7 @@ import pandas as pd
 
 from formulasmooth._base import Deferred
 from formulasmooth._formula import Design
-from formulasmooth._loading.predictors import absorbed_solution, products, sparse
-from formulasmooth._loading.tags import applied, family_of
+from formulasmooth._loading.tags import absorbed_solution, applied, family_of, products, sparse
 from formulasmooth._numerics import QRFactor, solve
 from formulasmooth._saving.archive import Member
 from formulasmooth._saving.codec import RECORDS, Record, decode
@@ -22,7 +21,7 @@ from formulasmooth._saving.design import design_of
 from formulasmooth._saving.source import UnsavedWeights, refuse
 from formulasmooth._smoothing import Relations
 from formulasmooth._state import Coefficients, RowAccount, Totals, Tuning, aliases
-from formulasmooth._state.projection import aliasing_limits
+from formulasmooth._state.normal import aliasing_limits
 
 # What the places in the tuples of some choices stand for.
 CHOICES = {"variances": "roots extras", "bandwidths": "widths remarks"}

@@ -10,11 +10,36 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base import Deferred, Error, cached, held_warnings, listing
-from formulasmooth._formula import ModelFrame, Table, frozen_frame, read_weights
+from formulasmooth._families import Family
+from formulasmooth._families.censored import SurvivalFamily
+from formulasmooth._formula import Design, ModelFrame, Table, frozen_frame, read_weights
 from formulasmooth._formula.env import used_names
 from formulasmooth._loading.format1 import converted
-from formulasmooth._loading.models import MODELS, method_of
-from formulasmooth._loading.predictors import completed
+from formulasmooth._loading.tags import completed
+from formulasmooth._models.absorbed.marginal import OnGroupedParts
+from formulasmooth._models.absorbed.state import absorbing
+from formulasmooth._models.classify import model as classify
+from formulasmooth._models.density.model import density
+from formulasmooth._models.gam import state as additive
+from formulasmooth._models.gam.model import gam
+from formulasmooth._models.glm.model import glm
+from formulasmooth._models.joint.state import jointly
+from formulasmooth._models.knn.model import knn
+from formulasmooth._models.lasso import model as lasso
+from formulasmooth._models.linear import ridge
+from formulasmooth._models.linear.instruments import TWO_STAGES
+from formulasmooth._models.linear.lm import lm
+from formulasmooth._models.local.locpoly import locpoly
+from formulasmooth._models.local.loess import loess
+from formulasmooth._models.mixed import gee, gls, model as mixed
+from formulasmooth._models.quantile import model as quantile
+from formulasmooth._models.quantile.model import rq
+from formulasmooth._models.robust import model as robust
+from formulasmooth._models.smoothing import fit_smoother
+from formulasmooth._models.spline.model import smooth_spline
+from formulasmooth._models.survival import state as survival
+from formulasmooth._models.survival.functions import clogit, coxph, survreg
+from formulasmooth._models.survival.survfit import survfit
 from formulasmooth._saving.archive import FIT, ROWS, Archive, Member, reporting_damage
 from formulasmooth._saving.codec import decode
 from formulasmooth._saving.design import design_of
@@ -22,15 +47,51 @@ from formulasmooth._saving.probe import agree, probe_of_env, probe_without_rows,
 from formulasmooth._saving.source import AttachedSource, LazyTable, SavedSource, refuse
 from formulasmooth._saving.values import series
 from formulasmooth._smoothing import recalling
-from formulasmooth._state import Call, FitState
+from formulasmooth._state import Call, FitState, Method
 from formulasmooth._state.classifier import ClassifierState
+from formulasmooth._state.normal import LEAST_SQUARES, MAXIMUM_LIKELIHOOD
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.statistics import Statistics
 
+_REGRESSIONS = lm, ridge.ridge, lasso.lasso, robust.rlm, rq, glm, gam
+_CORRELATED = mixed.lmer, mixed.glmer, gls.gls, gee.gee
+_SMOOTHERS = knn, locpoly, loess, smooth_spline, fit_smoother
+_OTHERS = classify.classify, density, coxph, survreg, clogit, survfit
+MODELS: dict[str, Any] = {
+    model.__name__: model for model in _REGRESSIONS + _CORRELATED + _SMOOTHERS + _OTHERS
+}
+# The method of each model whose predictor is saved, if its call alone decides that.
+METHODS: dict[str, Callable[[Call], Method]] = {
+    "lm": lambda _: LEAST_SQUARES,
+    "ridge": lambda _: ridge.METHOD,
+    "glm": lambda _: MAXIMUM_LIKELIHOOD,
+    "lmer": lambda _: mixed.LINEAR,
+    "glmer": lambda _: mixed.GENERALISED,
+    "gls": lambda _: gls.METHOD,
+    "gee": lambda _: gee.METHOD,
+    "rlm": robust.method_of,
+    "rq": quantile.method_of,
+    "lasso": lasso.method_of,
+}
 CHANGED = (
     "{} no longer gives the fit that was saved. Any function or class in env must do what it did then. "
     "Otherwise, load it with the version of formulasmooth that saved it."
 )
+
+
+def method_of(call: Call, family: Family, design: Design) -> Method:
+    """The traits and refusals of a saved fit, which are always those of this version."""
+    if call.function is classify.classify:
+        return classify.method_of(call, design)
+    if isinstance(family, SurvivalFamily):
+        return survival.method_of(family, design)
+    if call.function is gam:
+        method = additive.method_of(family, design)
+        return jointly(method) if family.is_joint else method
+    method = TWO_STAGES if design.parsed.instruments else METHODS[call.function.__name__](call)
+    if family.is_joint:
+        return jointly(absorbing(method, OnGroupedParts) if design.absorbed else method)
+    return absorbing(method) if design.absorbed else method
 
 
 def load(path: str | os.PathLike[str] | bytes | IO[bytes], env: Mapping[str, Any] | None = None) -> Any:

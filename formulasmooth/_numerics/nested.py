@@ -1,21 +1,55 @@
-"""The penalised elimination for nested factors, in time and memory linear in the levels of them all.
+"""The elimination of factors that are nested in one another, or whose levels are all coupled.
+
+Nothing can be eliminated level by level, so it is one dense block after a first factor that has no levels.
 
 If each level of the first factor lies within one level of the next, eliminating it links no two of the
 latter. The Schur complement then has the form of the cross-products themselves, and is eliminated in turn.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy.linalg.lapack import dtrtri
 
 from formulasmooth._base import Matrix, Vector, blocks, cached
 from formulasmooth._numerics import elimination
-from formulasmooth._numerics.coupled import CoupledProducts
 from formulasmooth._numerics.elimination import CrossProducts, Elimination, as_array, block_diagonal
-from formulasmooth._numerics.group_columns import BlockColumns, is_nested
+from formulasmooth._numerics.group_columns import BlockColumns, GroupColumns, is_nested
 
 MANY_COLUMNS = 120  # with fewer in the outer factor, its dense block is quicker than sparse products
+
+
+class CoupledProducts(CrossProducts):
+    """All of it is in ``rest``."""
+
+    @classmethod
+    def of(cls, shapes: tuple[tuple[int, int], ...], block: Matrix) -> "CoupledProducts":
+        return cls(shapes, np.empty((0, 1, 1)), np.empty((0, len(block))), block)
+
+    def eliminate(self, penalty: Vector | float = 0.0, scales: Sequence[Matrix] | None = None) -> Elimination:
+        padded = CrossProducts(((0, 1), *self.shapes), self.first, self.link, self.rest)
+        eliminated = padded.eliminate(penalty, None if scales is None else [np.eye(1), *scales])
+        return CoupledElimination(**vars(eliminated))
+
+
+class CoupledElimination(Elimination):
+    """What it gives for each factor leaves out that first one."""
+
+    def inverse_blocks(self) -> list[Matrix]:
+        return self._later_blocks()
+
+    def explained(self) -> list[Matrix]:
+        return super().explained()[1:]
+
+    def covariance_root(self) -> Matrix:
+        """A root of ``T inv(M) T'``."""
+        return self.scaled(dtrtri(self.root, lower=True)[0].T)
+
+    def unit_variances(self, rows: BlockColumns) -> Vector:
+        first = GroupColumns(np.empty(0, dtype=np.intp), 0)
+        return super().unit_variances(BlockColumns((first, *rows.groups), rows.dense))
 
 
 def _nests(columns: BlockColumns) -> bool:

@@ -9,9 +9,8 @@ import numpy as np
 from formulasmooth._base import Error, Vector
 from formulasmooth._plots.columns import Columns, Held, Names, on_a_grid, response_name
 from formulasmooth._plots.drawing import maps
-from formulasmooth._plots.drawing.canvas import colour_bar, drawn_on, legend, note, panels, single
+from formulasmooth._plots.drawing.canvas import COLOURS, colour_bar, drawn_on, legend, note, panels, single
 from formulasmooth._plots.drawing.curves import Curve, coloured, curves
-from formulasmooth._plots.drawing.looks import COLOURS
 from formulasmooth._plots.drawing.scales import Scale, finite_range
 from formulasmooth._plots.facets import Facets
 from formulasmooth._plots.response import Evaluate, Response, band_of, trace

@@ -9,10 +9,9 @@ from matplotlib.colors import is_color_like
 
 from formulasmooth._base import Error, require_known
 from formulasmooth._plots import rows
-from formulasmooth._plots.autocorrelation import plot_autocorrelation
 from formulasmooth._plots.classes import plot_classes
 from formulasmooth._plots.density import plot_density
-from formulasmooth._plots.diagnostics import PANELS, plot_diagnostics
+from formulasmooth._plots.diagnostics import PANELS, plot_autocorrelation, plot_diagnostics
 from formulasmooth._plots.estimates import plot_coefficients, plot_means
 from formulasmooth._plots.fitted import plot_fit
 from formulasmooth._plots.random_effects import plot_caterpillar

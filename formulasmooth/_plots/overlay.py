@@ -14,9 +14,20 @@ from formulasmooth._plots.classes import MOST_STEPS, best_pair, class_names, gri
 from formulasmooth._plots.columns import Columns, Held, S, response_name
 from formulasmooth._plots.density import overlay_densities
 from formulasmooth._plots.drawing import maps
-from formulasmooth._plots.drawing.canvas import drawn_on, legend, note, panels, single, title, top_right
+from formulasmooth._plots.drawing.canvas import (
+    COLOURS,
+    DASHES,
+    Look,
+    drawn_on,
+    legend,
+    looks,
+    note,
+    panels,
+    single,
+    title,
+    top_right,
+)
 from formulasmooth._plots.drawing.curves import curves, line
-from formulasmooth._plots.drawing.looks import COLOURS, DASHES, Look, looks
 from formulasmooth._plots.drawing.scales import Scale
 from formulasmooth._plots.facets import Facets
 from formulasmooth._plots.fitted import Traced, fitted_curves

@@ -10,9 +10,18 @@ from formulasmooth._base import Error, Matrix, Positions, Vector, blocks, listin
 from formulasmooth._formula import Table, label, numbers
 from formulasmooth._plots.columns import Columns
 from formulasmooth._plots.diagnostics import label_largest
-from formulasmooth._plots.drawing.canvas import legend, note, single
+from formulasmooth._plots.drawing.canvas import (
+    COLOURS,
+    GREY,
+    GUIDE,
+    REFERENCE,
+    Look,
+    legend,
+    looks,
+    note,
+    single,
+)
 from formulasmooth._plots.drawing.curves import Curve, line
-from formulasmooth._plots.drawing.looks import COLOURS, GREY, GUIDE, REFERENCE, Look, looks
 from formulasmooth._plots.drawing.maps import HEAT_CELLS, heat_map
 from formulasmooth._plots.drawing.points import Cloud, evenly_spaced, jitter, scatter
 from formulasmooth._plots.drawing.scales import Scale, name_axes, scale_axes

@@ -19,9 +19,8 @@ from formulasmooth._base.errors import refuse_unused
 from formulasmooth._families import JointFamily
 from formulasmooth._formula import Term, label
 from formulasmooth._plots.columns import Columns, Held, Names, on_a_grid
-from formulasmooth._plots.drawing.canvas import drawn_on, note, panels
+from formulasmooth._plots.drawing.canvas import GUIDE, drawn_on, note, panels
 from formulasmooth._plots.drawing.curves import Curve, coloured, curves, effect_limits
-from formulasmooth._plots.drawing.looks import GUIDE
 from formulasmooth._plots.drawing.points import MOST_POINTS, Cloud, rug
 from formulasmooth._plots.drawing.scales import Scale
 from formulasmooth._plots.response import Band, Response, along, band_of, trace

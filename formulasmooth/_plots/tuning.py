@@ -8,9 +8,19 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from formulasmooth._base import Error, Vector, listing
-from formulasmooth._plots.drawing.canvas import drawn_on, legend, note, panels, single
+from formulasmooth._plots.drawing.canvas import (
+    COLOURS,
+    DASHES,
+    GREY,
+    GUIDE,
+    drawn_on,
+    legend,
+    looks,
+    note,
+    panels,
+    single,
+)
 from formulasmooth._plots.drawing.curves import Curve, line
-from formulasmooth._plots.drawing.looks import COLOURS, DASHES, GREY, GUIDE, looks
 from formulasmooth._plots.drawing.scales import LITERAL, Scale, finite_range, log_ticks, name_axes
 from formulasmooth._report import number
 from formulasmooth._state import CoefficientPath, FitState

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base import CovarianceName, IntervalName, Vector
-from formulasmooth._base.choices import PredictionType
+from formulasmooth._base.public import PredictionType
 from formulasmooth._report import Block, Summary, Text, degrees, general, number, printed
 from formulasmooth._results.fit import Fit, augmented
 from formulasmooth._results.summary_blocks import leverage_summary, residual_summary

@@ -14,7 +14,7 @@ from formulasmooth._report import Block, Facts, Summary, TableBlock, Text, degre
 from formulasmooth._report.leverage import leverage_blocks
 from formulasmooth._report.summary import quartile_table
 from formulasmooth._smoothing import one_minus
-from formulasmooth._smoothing.serial import is_correlated
+from formulasmooth._smoothing.irregular import is_correlated
 from formulasmooth._state import Coefficients, Feature, FitState, parts_of
 from formulasmooth._state.regression import RegressionState
 

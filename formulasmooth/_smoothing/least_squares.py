@@ -7,10 +7,9 @@ import numpy as np
 from formulasmooth._base import Error, Matrix, Points, Positions, Vector, cached
 from formulasmooth._numerics import QRFactor, Solution, reduce, solve
 from formulasmooth._numerics.rank import DOUBLE_LIMIT
-from formulasmooth._smoothing.basis import BasisSmoother
+from formulasmooth._smoothing.basis import BasisSmoother, Relations
 from formulasmooth._smoothing.covariance import Scores
 from formulasmooth._smoothing.protocol import Sweep, Where
-from formulasmooth._smoothing.relations import Relations
 
 MOST_THINNED = 2**24  # entries of a sample of the model matrix, which is held whole; they take 130 MB
 

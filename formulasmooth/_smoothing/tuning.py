@@ -8,8 +8,15 @@ import numpy as np
 
 from formulasmooth._base import Error, Matrix, Vector, positive, progress, serial_blas
 from formulasmooth._base.threads import exhaust
-from formulasmooth._numerics.search import Axis, Evaluation, descend_to, first_grid, first_lowest, minimise
-from formulasmooth._numerics.search_box import minimise_each
+from formulasmooth._numerics.search import (
+    Axis,
+    Evaluation,
+    descend_to,
+    first_grid,
+    first_lowest,
+    minimise,
+    minimise_each,
+)
 from formulasmooth._smoothing import criteria
 from formulasmooth._smoothing.protocol import Smoother
 from formulasmooth._smoothing.recall import recalled, recalling

@@ -2,12 +2,10 @@
 
 from formulasmooth._state.additive import terms_of
 from formulasmooth._state.aliases import alias_table, aliased_columns
-from formulasmooth._state.call import Call
-from formulasmooth._state.coefficients import CoefficientPath, Coefficients
 from formulasmooth._state.covariance import CovarianceChoice, sandwich
 from formulasmooth._state.equations import RowEquations, Sandwich, SmootherEquations
 from formulasmooth._state.estimates import Estimates, coefficients_of, estimates_of, has_errors, wald_frame
-from formulasmooth._state.fit import FitState, PartColumns, Selection, parts_of
+from formulasmooth._state.fit import FitState, PartColumns, Selection, Tuning, parts_of
 from formulasmooth._state.intervals import canonical_order
 from formulasmooth._state.labels import Labels
 from formulasmooth._state.likelihood import FittedRows, Likelihood
@@ -17,10 +15,17 @@ from formulasmooth._state.method import Feature, Footing, Loss, Method, TermTest
 from formulasmooth._state.mixed import predictor_of, require_seen
 from formulasmooth._state.normal import NormalErrors, NormalRows
 from formulasmooth._state.prediction import Predictions, predict, require_interval
-from formulasmooth._state.predictor import BasisPredictor, Predictor
+from formulasmooth._state.predictor import BasisPredictor, CoefficientPath, Coefficients, Predictor
 from formulasmooth._state.random_columns import RandomColumns
-from formulasmooth._state.source import InMemory, RowAccount, RowSource, SummarisedSource, Totals, in_place
-from formulasmooth._state.tuning import Tuning
+from formulasmooth._state.source import (
+    Call,
+    InMemory,
+    RowAccount,
+    RowSource,
+    SummarisedSource,
+    Totals,
+    in_place,
+)
 from formulasmooth._state.workings import Workings
 
 __all__ = [

@@ -10,9 +10,9 @@ from formulasmooth._base import Mask, Matrix
 from formulasmooth._families import JointFamily
 from formulasmooth._numerics import QRFactor, column_norms, reduce, solve, triangle_of, unshift
 from formulasmooth._smoothing import LeastSquares
-from formulasmooth._state.coefficients import Coefficients
 from formulasmooth._state.fit import FitState, PartColumns, parts_of
-from formulasmooth._state.projection import aliasing_limits, reduce_rows
+from formulasmooth._state.normal import aliasing_limits, reduce_rows
+from formulasmooth._state.predictor import Coefficients
 
 MOST_SHOWN = 6  # relations in a summary, and columns in each
 

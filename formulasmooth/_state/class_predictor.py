@@ -15,10 +15,9 @@ from formulasmooth._numerics import each_block, unshift
 from formulasmooth._smoothing import Relations, Smoother, linear_values, squared_lengths
 from formulasmooth._smoothing.classes import log_probabilities, positive_shares
 from formulasmooth._state.additive import basis_rates
-from formulasmooth._state.coefficients import Coefficients
 from formulasmooth._state.labels import Labels
 from formulasmooth._state.mixed import MixedPredictor
-from formulasmooth._state.predictor import Predictor, coordinates_of
+from formulasmooth._state.predictor import Coefficients, Predictor, coordinates_of
 from formulasmooth._terms.additive import BasisPoints, PenalisedTerm
 
 ClassLink = Literal["logit", "cumulative logit", "log", "identity"]

@@ -15,8 +15,8 @@ from formulasmooth._state.class_predictor import ClassPredictor
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.labels import Labels
 from formulasmooth._state.mixed import require_seen
+from formulasmooth._state.normal import aliasing_limits, project
 from formulasmooth._state.prediction import require_random_effects
-from formulasmooth._state.projection import aliasing_limits, project
 from formulasmooth._state.random_columns import with_new_levels
 from formulasmooth._state.reliability import warn_if_undetermined
 from formulasmooth._state.source import InMemory, in_place

@@ -11,13 +11,12 @@ from formulasmooth._numerics import stack
 from formulasmooth._report import counted, number
 from formulasmooth._smoothing import one_minus
 from formulasmooth._smoothing.covariance import Run, andrews, run_of
-from formulasmooth._state.clusters import clustered, require_whole_series
+from formulasmooth._state.clusters import clustered, require_whole_series, stratified
 from formulasmooth._state.equations import Equations, Sandwich, SmootherEquations
 from formulasmooth._state.few_clusters import bias_reduced
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.method import Feature
 from formulasmooth._state.source import InMemory
-from formulasmooth._state.strata import stratified
 
 
 class CovarianceChoice(NamedTuple):

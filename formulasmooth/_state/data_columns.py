@@ -9,7 +9,7 @@ import pandas as pd
 from formulasmooth._base import Error, Positions, listing
 from formulasmooth._base.arrays import example_rows
 from formulasmooth._formula import Factor, Times, label, numbers
-from formulasmooth._formula.labels import collation_key
+from formulasmooth._formula.values import collation_key
 from formulasmooth._report import number
 from formulasmooth._smoothing.by_level import members
 from formulasmooth._state.fit import FitState

@@ -18,7 +18,7 @@ from formulasmooth._numerics.rank import DOUBLE_LIMIT
 from formulasmooth._smoothing import BasisSmoother, Submodels, one_minus
 from formulasmooth._smoothing.classes import observation_weights
 from formulasmooth._state.likelihood import FittedRows, Likelihood
-from formulasmooth._state.projection import aliasing_limits, sparse_order
+from formulasmooth._state.normal import aliasing_limits, sparse_order
 from formulasmooth._state.reliability import within_range
 from formulasmooth._state.source import RowSource
 

@@ -6,7 +6,7 @@ from enum import Enum
 from typing import Any, ClassVar, NamedTuple
 
 from formulasmooth._base import Undefined, Vector
-from formulasmooth._state.call import Call
+from formulasmooth._state.source import Call
 
 
 class Feature(Enum):

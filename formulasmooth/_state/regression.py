@@ -8,13 +8,11 @@ from formulasmooth._base import Deferred, Points, Vector, warn
 from formulasmooth._families import Family
 from formulasmooth._formula import DesignRows
 from formulasmooth._smoothing import Smoother, criteria
-from formulasmooth._state.coefficients import Coefficients
-from formulasmooth._state.fit import FitState
+from formulasmooth._state.fit import FitState, Tuning
 from formulasmooth._state.likelihood import FittedRows
 from formulasmooth._state.method import Feature
-from formulasmooth._state.predictor import BasisPredictor, Predictor
+from formulasmooth._state.predictor import BasisPredictor, Coefficients, Predictor
 from formulasmooth._state.statistics import Statistics
-from formulasmooth._state.tuning import Tuning
 from formulasmooth._state.workings import Workings
 
 

@@ -12,8 +12,7 @@ from formulasmooth._formula import DesignRows, ModelFrame
 from formulasmooth._smoothing import BasisSmoother, Smoother, Submodels
 from formulasmooth._state.likelihood import FittedRows, Likelihood
 from formulasmooth._state.method import Method
-from formulasmooth._state.normal import NormalErrors
-from formulasmooth._state.projection import aliasing_limits
+from formulasmooth._state.normal import NormalErrors, aliasing_limits
 from formulasmooth._state.source import InMemory, RowSource
 
 

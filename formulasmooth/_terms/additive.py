@@ -121,23 +121,23 @@ class BasisPoints:
         """X'WX for a block of these rows."""
         if not self._compiles(block):
             return weighted_gram(block, weights)
-        from formulasmooth._terms.bases import narrow
+        from formulasmooth._terms.bases import loops
 
         p = block.shape[1]
         out = np.zeros((p + 3, p + 3))
-        narrow.add_gram(np.ascontiguousarray(block.T), np.require(weights, float, ["C", "W"]), out)
+        loops.add_gram(np.ascontiguousarray(block.T), np.require(weights, float, ["C", "W"]), out)
         return np.where(np.tri(p, dtype=bool), out[:p, :p], out[:p, :p].T)
 
     def squared_lengths(self, block: Matrix, right: Matrix) -> Vector:
         """The squared norm of each row of ``block @ right``, for a block of these rows."""
         if not self._compiles(block):
             return squared_lengths(block, right)
-        from formulasmooth._terms.bases import narrow
+        from formulasmooth._terms.bases import loops
 
         triangle, out = triangle_of(np.array(right.T)), np.zeros(len(block))
         padded = np.zeros(np.add(triangle.shape, 3))
         padded[:-3, :-3] = triangle
-        narrow.add_squared_lengths(np.ascontiguousarray(block.T), padded, out)
+        loops.add_squared_lengths(np.ascontiguousarray(block.T), padded, out)
         return out
 
 

@@ -17,7 +17,7 @@ from support import state
 import formulasmooth as fs
 from formulasmooth._base import compiling, threads
 from formulasmooth._models.local import smoother as local
-from formulasmooth._models.spline import intervals
+from formulasmooth._models.spline import dense
 from formulasmooth._tools.contract import check_matrix, check_sweep
 
 PER_ROW = ("fitted", "hatvalues", "rstandard", "cooks_distance", "loo_residuals")
@@ -353,7 +353,7 @@ def test_block_size_changes_nothing(case, paths, monkeypatch):
             and vars(module).get("blocks") is blocks
         ):
             monkeypatch.setattr(module, "blocks", thirds)
-    monkeypatch.setattr(intervals, "BLOCK_ROWS", 16)  # A spline cuts its rows at knots, without ``blocks``.
+    monkeypatch.setattr(dense, "BLOCK_ROWS", 16)  # A spline cuts its rows at knots, without ``blocks``.
     assert_same_answers(case, answers(case, case.fit(DATA)), want)
     assert max(newly_split, default=0) >= DATA.groupby("g").x.nunique().min(), (
         "No loop over the rows was split."

@@ -8,7 +8,7 @@ from scipy.optimize import linprog
 from scipy.special import expit, log_ndtr
 
 import formulasmooth as fs
-from formulasmooth._engine import newton, scoring
+from formulasmooth._engine import maximum, scoring
 
 MTCARS = fs.datasets.load("mtcars")
 
@@ -94,7 +94,7 @@ def test_a_maximum_on_the_boundary_is_refused():
 
 
 def test_running_out_of_steps_is_refused(monkeypatch):
-    monkeypatch.setattr(newton, "MOST_STEPS", 2)
+    monkeypatch.setattr(maximum, "MOST_STEPS", 2)
     with pytest.raises(fs.Error, match="did not converge"):
         fs.glm("am ~ wt", MTCARS)
 

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from scipy.optimize import linprog
 
 import formulasmooth as fs
-from formulasmooth._engine.newton import newton_states
+from formulasmooth._engine.maximum import newton_states
 
 
 class Point(NamedTuple):

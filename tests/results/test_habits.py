@@ -6,7 +6,7 @@ from typing import get_args
 import pytest
 
 import formulasmooth as fs
-from formulasmooth._base.choices import FamilyName, KernelName
+from formulasmooth._base.public import FamilyName, KernelName
 from formulasmooth._families.names import FAMILIES
 from formulasmooth._numerics.kernels import KERNELS
 

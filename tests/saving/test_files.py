@@ -328,7 +328,7 @@ def test_wrong_arguments_are_explained(tmp_path):
 
 
 def test_every_model_has_a_case():
-    from formulasmooth._loading.models import MODELS
+    from formulasmooth._loading.load import MODELS
 
     functions = [getattr(fs, name) for name in fs.__all__]
     models = {f.__name__ for f in functions if "._models." in getattr(f, "__wrapped__", fs.Fit).__module__}

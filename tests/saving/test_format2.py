@@ -20,14 +20,14 @@ from saved_cases import DATA, NEW, WITH_COEFFICIENTS, fitted, predictions
 
 import formulasmooth as fs
 from formulasmooth._formula.functions import splines
-from formulasmooth._loading.predictors import PREDICTORS
+from formulasmooth._loading.tags import PREDICTORS
 from formulasmooth._models.absorbed import absorber
-from formulasmooth._models.quantile import state as quantile
+from formulasmooth._models.quantile import model as quantile
 from formulasmooth._models.spline import smoother as spline_smoother
 from formulasmooth._saving.codec import RECORDS as TAGS
-from formulasmooth._state.call import Call
+from formulasmooth._state.source import Call
 from formulasmooth._state.statistics import Statistics
-from formulasmooth._terms.bases import cubic, thin_plate
+from formulasmooth._terms.bases import piecewise, thin_plate
 
 RECORDS = json.loads(ANSWERS.read_text())
 pytestmark = pytest.mark.filterwarnings("ignore::formulasmooth.FitWarning")
@@ -101,7 +101,7 @@ def test_other_thin_plate_knots_change_no_saved_fit(monkeypatch):
     ("name", "module", "rule", "other"),
     [
         ("lm", splines, "_inner_knots", lambda knots: knots * 0.9),
-        ("gam_counts", cubic, "_knots", lambda found: (found[0] * 1.1, found[1])),
+        ("gam_counts", piecewise, "_knots", lambda found: (found[0] * 1.1, found[1])),
         ("smooth_spline", spline_smoother, "knot_count", lambda count: count // 5),
     ],
 )

@@ -9,7 +9,7 @@ from scipy.signal import lfilter
 import formulasmooth as fs
 from formulasmooth._numerics.spread import tame
 from formulasmooth._smoothing import irregular
-from formulasmooth._smoothing.serial import is_correlated
+from formulasmooth._smoothing.irregular import is_correlated
 
 TEXTBOOK = {"knn": ("k", "loocv"), "locpoly": ("bandwidth", "loocv"), "smooth_spline": ("penalty", "gcv")}
 MTCARS = fs.datasets.load("mtcars")

@@ -12,8 +12,7 @@ from support import state
 import formulasmooth as fs
 from formulasmooth._models.local.locpoly import TunableLocpoly
 from formulasmooth._models.local.loess import TunableLoess
-from formulasmooth._numerics.search import Axis, Evaluation, descend_to, minimise
-from formulasmooth._numerics.search_box import minimise_each
+from formulasmooth._numerics.search import Axis, Evaluation, descend_to, minimise, minimise_each
 from formulasmooth._smoothing import knn, tuning
 
 ARGUMENTS = {

@@ -15,7 +15,7 @@ import numpy as np
 
 from formulasmooth._base import Matrix, Vector, cached, progress, serial_blas
 from formulasmooth._families.links import EPS
-from formulasmooth._terms.components import LEAST_SD, Layout, PrincipalAxes, lower_triangle
+from formulasmooth._terms.grouped import LEAST_SD, Layout, PrincipalAxes, lower_triangle
 
 TOLERANCE = 1e-9  # a fall in deviance this small would move the estimates by 3e-5 standard errors
 MOST_STEPS = 100  # a guard against an endless loop: an ordinary fit takes under 10

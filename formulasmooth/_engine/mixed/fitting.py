@@ -18,8 +18,7 @@ from formulasmooth._formula import RandomTerm
 from formulasmooth._numerics import BlockColumns, split
 from formulasmooth._numerics.nested import outermost
 from formulasmooth._smoothing import recalled
-from formulasmooth._terms.components import LEAST_SD, ZERO_SD, Layout
-from formulasmooth._terms.grouped import MixedBasis, written
+from formulasmooth._terms.grouped import LEAST_SD, ZERO_SD, Layout, MixedBasis, written
 
 UNEXPLAINED = 1e-8  # degrees of freedom; a random column with fewer at the start adds nothing to the fixed
 # With few groups the likelihood can have several maxima. In 1,500 small trials, 1 search in 200 ended at a

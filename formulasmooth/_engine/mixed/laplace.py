@@ -15,15 +15,14 @@ from scipy.linalg import block_diag, cholesky, solve_triangular
 from scipy.special import expit
 
 from formulasmooth._base import Matrix, Vector, are_whole, cached, dot
-from formulasmooth._engine.maximum import FLAT, LONGEST_STEP, NO_EVIDENCE, damped_factor
+from formulasmooth._engine.maximum import FLAT, LONGEST_STEP, NO_EVIDENCE, damped_factor, newton_states
 from formulasmooth._engine.mixed.descent import Candidate
 from formulasmooth._engine.mixed.profiled import ROUNDING
-from formulasmooth._engine.newton import newton_states
 from formulasmooth._engine.objective import ResponseRows
 from formulasmooth._families import Density, Family
 from formulasmooth._numerics import BlockColumns, Elimination, GroupColumns, by_factor, split
 from formulasmooth._numerics.nested import penalised_products
-from formulasmooth._terms.components import Layout, PrincipalAxes
+from formulasmooth._terms.grouped import Layout, PrincipalAxes
 
 MODE_TOLERANCE = 1e-7  # in conditional standard deviations; the determinant inherits an error of this size
 

@@ -16,7 +16,7 @@ from formulasmooth._engine.mixed.descent import Candidate
 from formulasmooth._families.links import EPS
 from formulasmooth._numerics import BlockColumns, CrossProducts, split
 from formulasmooth._numerics.nested import penalised_products
-from formulasmooth._terms.components import Layout, PrincipalAxes
+from formulasmooth._terms.grouped import Layout, PrincipalAxes
 
 LEAST_RESIDUAL = 1e-12  # of the response's sum of squares; a smaller remainder has too few correct digits
 ROUNDING = 16 * EPS  # the relative error of a long sum

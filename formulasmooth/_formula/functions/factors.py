@@ -16,11 +16,20 @@ from formulasmooth._formula.columns import text_factor
 from formulasmooth._formula.contrasts import Contrast, level_position, own_contrasts
 from formulasmooth._formula.functions.operators import elementwise
 from formulasmooth._formula.functions.summaries import Transform, column, numeric
-from formulasmooth._formula.labels import label
 from formulasmooth._formula.limits import MAX_COLUMNS, require_room
 from formulasmooth._formula.sample import Sample
 from formulasmooth._formula.untidy import refuse_lookalikes
-from formulasmooth._formula.values import Factor, as_factor, constants, count, describe, flag, items, vector
+from formulasmooth._formula.values import (
+    Factor,
+    as_factor,
+    constants,
+    count,
+    describe,
+    flag,
+    items,
+    label,
+    vector,
+)
 
 _MAX_COMBINATIONS = 50 * MAX_COLUMNS  # larger than the limit on columns, as most may not occur
 _CUT_MARGIN_DIVISOR = 1000  # as in R, cut() moves the outer breaks out by a thousandth of the range

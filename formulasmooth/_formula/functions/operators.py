@@ -9,10 +9,20 @@ import numpy as np
 from formulasmooth._base import Error
 from formulasmooth._formula import values
 from formulasmooth._formula.columns import parse_times, text_factor
-from formulasmooth._formula.labels import collation_key, label
 from formulasmooth._formula.limits import MAX_COLUMNS
 from formulasmooth._formula.untidy import is_text_column, refuse_near_misses
-from formulasmooth._formula.values import Basis, Factor, Times, as_factor, describe, logical, missing, numbers
+from formulasmooth._formula.values import (
+    Basis,
+    Factor,
+    Times,
+    as_factor,
+    collation_key,
+    describe,
+    label,
+    logical,
+    missing,
+    numbers,
+)
 
 _SEQ_TOLERANCE = 1e-10  # in steps: as in R, rounding error must not drop the last value of a sequence
 _MAX_EXPONENT = 300  # powers of ten overflow float64 soon after this

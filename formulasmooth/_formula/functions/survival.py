@@ -16,9 +16,8 @@ import numpy as np
 
 from formulasmooth._base import Error, Vector, listing, one_of
 from formulasmooth._formula.functions.summaries import Transform, column
-from formulasmooth._formula.labels import label
 from formulasmooth._formula.sample import Sample
-from formulasmooth._formula.values import Basis, Factor, as_factor, describe, vector
+from formulasmooth._formula.values import Basis, Factor, as_factor, describe, label, vector
 
 RIGHT, EXACT, LEFT, INTERVAL = range(4)  # how a time is censored, in R's codes
 ORIGIN, START, ENDS = "origin", "start", "left"

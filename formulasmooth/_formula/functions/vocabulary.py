@@ -12,7 +12,7 @@ from scipy.special import ndtr, ndtri
 
 from formulasmooth._base import Error, listing
 from formulasmooth._formula.contrasts import Contrast, own_contrasts, polynomial
-from formulasmooth._formula.functions import factors, operators, polynomials, splines, summaries, survival
+from formulasmooth._formula.functions import factors, operators, splines, summaries, survival
 from formulasmooth._formula.language.syntax import Node
 from formulasmooth._formula.values import basis, vector
 
@@ -84,7 +84,7 @@ LEARNING: dict[str, Function] = {
     "C": factors.with_contrast,
     **dict.fromkeys(["as.numeric", "as.double"], factors.as_numeric),
     "as.integer": factors.as_integer,
-    **dict.fromkeys(["poly", "polym"], polynomials.poly),
+    **dict.fromkeys(["poly", "polym"], splines.poly),
     "bs": splines.bs,
     "ns": splines.ns,
     "cr": partial(splines.cubic, False),

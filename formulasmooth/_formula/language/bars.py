@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from formulasmooth._formula.language.syntax import Node
-from formulasmooth._formula.language.tokens import tokenize
+from formulasmooth._formula.language.syntax import Node, tokenize
 
 BARS = ("|", "||")
 

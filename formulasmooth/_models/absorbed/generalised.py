@@ -7,9 +7,14 @@ import numpy as np
 from formulasmooth._base import Error, listing
 from formulasmooth._engine import Estimate, GlmProblem, Iterate, NotConverged, Scoring, maximise
 from formulasmooth._models.absorbed.absorber import Absorber, dummies_of
-from formulasmooth._models.absorbed.bias import bias_notes, counts_trials, refuse_few_trials
 from formulasmooth._models.absorbed.large_factor import factor_least_squares, factor_state, other_columns
-from formulasmooth._models.absorbed.perfect import informative_rows, on_rows
+from formulasmooth._models.absorbed.perfect import (
+    bias_notes,
+    counts_trials,
+    informative_rows,
+    on_rows,
+    refuse_few_trials,
+)
 from formulasmooth._models.absorbed.scoring import AbsorbedProblem, SeparatedRows
 from formulasmooth._models.absorbed.smoother import AbsorbedSmoother
 from formulasmooth._models.absorbed.state import absorbed_state
@@ -18,7 +23,7 @@ from formulasmooth._models.solved import workings_of
 from formulasmooth._smoothing import recalled
 from formulasmooth._state import InMemory
 from formulasmooth._state.generalised import GlmLikelihood
-from formulasmooth._state.projection import MAXIMUM_LIKELIHOOD
+from formulasmooth._state.normal import MAXIMUM_LIKELIHOOD
 from formulasmooth._state.regression import RegressionState
 
 

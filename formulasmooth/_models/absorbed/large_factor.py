@@ -20,7 +20,7 @@ from formulasmooth._numerics import QRFactor, Solution, column_norms, origin, so
 from formulasmooth._numerics.group_columns import BlockColumns, GroupColumns
 from formulasmooth._smoothing import LeastSquares, Smoother, Sweep, Where
 from formulasmooth._state import BasisPredictor, Coefficients, InMemory, Workings
-from formulasmooth._state.projection import aliasing_limits, reduce_rows, sparse_order
+from formulasmooth._state.normal import aliasing_limits, reduce_rows, sparse_order
 from formulasmooth._state.regression import RegressionState, state_of, statistics_of
 
 MANY_LEVELS = 200  # with fewer, the QR decomposition of all the columns is about as quick

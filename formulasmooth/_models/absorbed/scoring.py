@@ -12,7 +12,7 @@ import numpy as np
 
 from formulasmooth._base import Mask, Matrix, Positions, Vector, cached, dot
 from formulasmooth._engine import Estimate, GlmProblem, Iterate, NotConverged, Scoring, Summed, irls
-from formulasmooth._engine.newton import newton_states
+from formulasmooth._engine.maximum import newton_states
 from formulasmooth._engine.rows import LARGEST_SUM, Blocks, HeldRows, RowPass, Submatrix
 from formulasmooth._engine.separation import SAFE_SHARE
 from formulasmooth._families import Family, NegativeBinomial

@@ -14,9 +14,9 @@ from formulasmooth._models.absorbed.marginal import OnEffects
 from formulasmooth._models.absorbed.smoother import AbsorbedSmoother, AbsorbedSolution
 from formulasmooth._models.absorbed.within import CodedRows
 from formulasmooth._numerics import is_nested, split
-from formulasmooth._smoothing.relations import RELATION_TOLERANCE
+from formulasmooth._smoothing.basis import RELATION_TOLERANCE
 from formulasmooth._state import BasisPredictor, Coefficients, Feature, Method, SmootherEquations, Workings
-from formulasmooth._state.combined import require_absorbed_levels, with_first_levels_zero
+from formulasmooth._state.mixed import require_absorbed_levels, with_first_levels_zero
 from formulasmooth._state.regression import RegressionState, predictor_fields, state_of, statistics_of
 
 NO_ROWS = "the fit dropped all the rows of their level, which the absorbed factors fit perfectly."

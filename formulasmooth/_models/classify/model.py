@@ -29,7 +29,7 @@ from formulasmooth._state import Call, Feature, FitState, Footing, InMemory, Lab
 from formulasmooth._state.class_predictor import ClassPredictor, LinearClasses, LocalClasses
 from formulasmooth._state.classifier import ClassifierState, ClassWorkings
 from formulasmooth._state.marginal.sums import OnClasses, OnScores
-from formulasmooth._state.projection import aliasing_limits, project
+from formulasmooth._state.normal import aliasing_limits, project
 from formulasmooth._state.statistics import NominalFamily, Statistics
 
 Tuner = Callable[..., tuple[Tuned, Method]]

@@ -17,7 +17,7 @@ from formulasmooth._numerics import BlockColumns
 from formulasmooth._numerics.error_covariance import ErrorCovariance
 from formulasmooth._smoothing import recalled
 from formulasmooth._state import InMemory, NormalErrors
-from formulasmooth._terms.components import Layout
+from formulasmooth._terms.grouped import Layout
 
 ROUNDING = 1e-6  # of the criterion, which the search for the penalties leaves
 

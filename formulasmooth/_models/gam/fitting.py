@@ -1,29 +1,48 @@
 """Fit an additive model: choose its penalties, and find the coefficients that go with them."""
 
 import math
-from dataclasses import replace
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from formulasmooth._base import Mask, Vector
+from formulasmooth._base import Error, Mask, Matrix, Points, Vector, listing
 from formulasmooth._dask.likelihood import PartitionedProblem
-from formulasmooth._engine import GlmProblem, Iterate, NotConverged, PenalisedScoring, Problem, irls
-from formulasmooth._engine.newton import MOST_STEPS
-from formulasmooth._engine.rows import HeldRows, ModelRows, Pass, RowPass
+from formulasmooth._engine import (
+    GlmProblem,
+    Iterate,
+    NotConverged,
+    PenalisedScoring,
+    Problem,
+    Separation,
+    irls,
+)
+from formulasmooth._engine.maximum import MOST_STEPS
+from formulasmooth._engine.rows import HeldRows, ModelRows, Pass, RowPass, Submatrix
+from formulasmooth._engine.separation import coefficient_signs, may_be_separated
 from formulasmooth._families import Family, NegativeBinomial
 from formulasmooth._families.links import EPS
 from formulasmooth._families.saturated import normal
+from formulasmooth._formula import Term
 from formulasmooth._models.gam.criterion import Criterion, Point
-from formulasmooth._models.gam.iterated import Iterated, advance
-from formulasmooth._models.gam.reduced import Reduced, least_squares_factor, without_aliased, working_factor
+from formulasmooth._models.gam.iterated import (
+    Iterated,
+    Reduced,
+    advance,
+    least_squares_factor,
+    without_aliased,
+    working_factor,
+)
 from formulasmooth._models.gam.search import LEAST_GAIN, PenaltySearch, balanced, bounds, meet_targets
-from formulasmooth._models.gam.separation import require_maximum
 from formulasmooth._numerics import QRFactor, Solution
 from formulasmooth._smoothing import recalled
+from formulasmooth._terms.additive import PenalisedTerm
 from formulasmooth._terms.penalties import Penalties
 
+EXACT = 1e-9  # where IRLS stops along a separating direction, the rows that it separates are closer than this
 SMALL_SAMPLE = 5000  # on more rows, a start that ignores the weights is not worth a second pass over them
 FAR_APART = math.log(100)  # starts that differ by more than this are both tried
 # The search ends at this gradient, in units of deviance, or at this much for each row if that is more. The
@@ -37,6 +56,55 @@ WORKING_STEPS = 8  # the most steps on which the working model chooses the penal
 NEAR = 0.01  # a step of this many standard errors changes the weights too little to move the penalties
 THETA_RANGE = (1e-6, 1e12)  # at the upper end, the variance is the Poisson's for any count in practice
 POISSON_THETA = 1e4  # a search that passes this many times the mean count is on its way to infinity
+
+
+class Separated(Exception):
+    """The unpenalised axes fit some rows exactly, along these directions of the shifted columns."""
+
+    def __init__(self, separation: Separation) -> None:
+        self.separation = separation
+
+
+@dataclass(frozen=True)
+class Along:
+    """A matrix times some axes, a block of rows at a time."""
+
+    points: Points
+    axes: Matrix
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self), self.axes.shape[1]
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    def __getitem__(self, rows: Any) -> Matrix:
+        return self.points[rows] @ self.axes
+
+
+def require_maximum(problem: Problem, penalties: Penalties, last: Pass, converged: bool) -> None:
+    """Raise ``Separated`` if the likelihood has no maximum. ``last`` is where the iterations ended."""
+    if not (penalties.free.any() and may_be_separated(problem.totals, last, EXACT if converged else np.inf)):
+        return
+    axes, shift = penalties.axes[:, penalties.free], problem.shifted(None)
+    limits = problem.limits[: axes.shape[1]]
+    free = problem.transformed(lambda x: Along(Submatrix(x, shift), axes), limits, np.zeros(len(limits)))
+    with suppress(NotConverged):
+        if found := free.fit().separation:
+            raise Separated(found._replace(directions=axes @ found.directions))
+
+
+def refuse_complete(found: Separation, terms: Sequence[Term | PenalisedTerm], problem: Problem) -> None:
+    """Raise an error if no rows are left from which to choose the penalties."""
+    if not found.finite.any():
+        moved = coefficient_signs(found.directions, problem.shifted(None))
+        names = [term.name for term in terms if moved[term.columns].any()]
+        raise Error(
+            f"Complete separation: the unpenalised part of {listing(names)} predicts every response "
+            "exactly, so the likelihood has no maximum and no curve can be estimated. Drop or coarsen the "
+            "term that separates."
+        )
 
 
 class Chosen(NamedTuple):

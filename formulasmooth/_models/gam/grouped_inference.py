@@ -19,9 +19,9 @@ from formulasmooth._models.gam.variances import PenalisedModel
 from formulasmooth._models.joint.model import JointModel
 from formulasmooth._models.joint.state import Maximum
 from formulasmooth._numerics import by_factor, column_norms, gram_triangle, spans_of, split
-from formulasmooth._numerics.coupled import CoupledProducts
 from formulasmooth._numerics.elimination import REDUNDANT
 from formulasmooth._numerics.group_columns import DENSE_COPIES
+from formulasmooth._numerics.nested import CoupledProducts
 
 FEW_WEIGHTS, MOST_WEIGHTS = 300, 2000  # eigenvalues that take no time, and that take about a second
 PROBES = 16  # random signs, from which the first two moments of more eigenvalues come to about 0.1%

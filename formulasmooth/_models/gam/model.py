@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from formulasmooth._base import Error, Matrix, Positions, one_of, serial_blas, warn
-from formulasmooth._base.choices import FamilyName, LinkName
+from formulasmooth._base.public import FamilyName, LinkName
 from formulasmooth._dask.knots import PartitionedRows
 from formulasmooth._dask.likelihood import PartitionedLikelihood, closed, problem_on_partitions
 from formulasmooth._dask.partitions import is_partitioned
@@ -20,15 +20,20 @@ from formulasmooth._engine.separation import with_infinities
 from formulasmooth._families import Family, read_response, response_rows, with_parts
 from formulasmooth._families.names import family_named
 from formulasmooth._formula import Design, ModelFrame
-from formulasmooth._models.absorbed.bias import counts_trials, refuse_few_trials
+from formulasmooth._models.absorbed.perfect import counts_trials, refuse_few_trials
 from formulasmooth._models.absorbed.within import refuse_explained_smooths
 from formulasmooth._models.gam.combined import combined_gam
 from formulasmooth._models.gam.criterion import reported_score
-from formulasmooth._models.gam.fitting import Chosen, fit_iterated, fit_least_squares
+from formulasmooth._models.gam.fitting import (
+    Chosen,
+    Separated,
+    fit_iterated,
+    fit_least_squares,
+    refuse_complete,
+)
 from formulasmooth._models.gam.inference import Inference, random_columns
 from formulasmooth._models.gam.notes import certain_rows, fit_warnings
 from formulasmooth._models.gam.result import AdditiveFit, variance_sums
-from formulasmooth._models.gam.separation import Separated, refuse_complete
 from formulasmooth._models.gam.smoothers import Additive
 from formulasmooth._models.gam.state import fletcher, log_likelihood, method_of, residual_df, skewness_sum
 from formulasmooth._models.glm.overdispersion import dispersion_sums
@@ -40,7 +45,7 @@ from formulasmooth._smoothing import recalled
 from formulasmooth._state import Call, Coefficients, InMemory, Likelihood, NormalErrors, RowSource, Workings
 from formulasmooth._state.additive import AdditivePredictor, curve_of
 from formulasmooth._state.generalised import GlmLikelihood, Maximised, problem_of
-from formulasmooth._state.projection import aliasing_limits, warn_if_doubtful
+from formulasmooth._state.normal import aliasing_limits, warn_if_doubtful
 from formulasmooth._state.regression import RegressionState, predictor_fields, state_of, statistics_of
 from formulasmooth._terms.additive import BasisPoints, build_basis
 from formulasmooth._terms.bases.build import read_knots

@@ -10,8 +10,8 @@ from formulasmooth._formula import DesignRows, Table
 from formulasmooth._numerics import BlockColumns
 from formulasmooth._state import InMemory, Predictions, Variance, canonical_order, require_seen
 from formulasmooth._state.additive import SlopePoints, basis_rates
-from formulasmooth._state.combined import CombinedPredictor
 from formulasmooth._state.intervals import band_rows, posterior_multiple
+from formulasmooth._state.mixed import CombinedPredictor
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,8 +8,7 @@ import pandas as pd
 
 from formulasmooth._base import Undefined, Vector, dot
 from formulasmooth._formula.language.formula import parse
-from formulasmooth._models.gam.basis_check import basis_check
-from formulasmooth._models.gam.notes import fit_warnings, is_chosen, stiffness_notes
+from formulasmooth._models.gam.notes import basis_check, fit_warnings, is_chosen, stiffness_notes
 from formulasmooth._models.glm.overdispersion import overdispersion_notes
 from formulasmooth._models.glm.result import GlmFit, family_block, options_for_update
 from formulasmooth._models.joint.combined import incidental_notes

@@ -14,7 +14,7 @@ import numpy as np
 from formulasmooth._base import Error, Mask, Matrix, Vector, progress
 from formulasmooth._engine import NotConverged
 from formulasmooth._models.gam.criterion import Point
-from formulasmooth._models.gam.reduced import Reduced
+from formulasmooth._models.gam.iterated import Reduced
 from formulasmooth._smoothing import recalled
 from formulasmooth._terms.penalties import Penalties
 

@@ -16,7 +16,7 @@ from formulasmooth._models.mixed.smoothers import GroupedEffects, GroupSmoother
 from formulasmooth._numerics import BlockColumns, Elimination, QRFactor, reduce, solve
 from formulasmooth._smoothing import BasisSmoother, LeastSquares, Sweep
 from formulasmooth._smoothing.least_squares import Oblique
-from formulasmooth._state.combined import CombinedPredictor
+from formulasmooth._state.mixed import CombinedPredictor
 from formulasmooth._terms.additive import BasisPoints
 
 

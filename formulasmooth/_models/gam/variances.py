@@ -19,7 +19,7 @@ from formulasmooth._families.links import EPS
 from formulasmooth._families.saturated import LOG_TWO_PI, Saturated, saturated
 from formulasmooth._models.gam.criterion import Point, Taylor, profiled, reported_score
 from formulasmooth._models.gam.fitting import SMALL_SAMPLE
-from formulasmooth._models.gam.reduced import Reduced
+from formulasmooth._models.gam.iterated import Reduced
 from formulasmooth._models.gam.search import REACH, PenaltySearch, balanced, meet_targets
 from formulasmooth._models.joint.combined import combined
 from formulasmooth._models.joint.model import ROUGH, JointModel
@@ -29,7 +29,7 @@ from formulasmooth._smoothing import recalled
 from formulasmooth._terms.additive import BasisPoints
 from formulasmooth._terms.bases.random_effects import Eliminated
 from formulasmooth._terms.combined import CombinedBasis, with_columns
-from formulasmooth._terms.components import LEAST_SD, Layout, Placement
+from formulasmooth._terms.grouped import LEAST_SD, Layout, Placement
 from formulasmooth._terms.penalties import Penalties
 
 GCV_FLAT = 1e-5  # a smaller gradient, in units of deviance, is within the error of the differences

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from formulasmooth._base import Positions, serial_blas, warn
-from formulasmooth._base.choices import FamilyName, LinkName
+from formulasmooth._base.public import FamilyName, LinkName
 from formulasmooth._dask.likelihood import PartitionedLikelihood, closed, problem_on_partitions
 from formulasmooth._dask.partitions import is_partitioned
 from formulasmooth._dask.source import call_of
@@ -22,7 +22,7 @@ from formulasmooth._models.joint.state import Maximum, at_estimates, joint_state
 from formulasmooth._models.solved import workings_of
 from formulasmooth._state import Call, Coefficients, InMemory, RowSource
 from formulasmooth._state.generalised import GlmLikelihood, Maximised, problem_of
-from formulasmooth._state.projection import MAXIMUM_LIKELIHOOD, warn_if_doubtful
+from formulasmooth._state.normal import MAXIMUM_LIKELIHOOD, warn_if_doubtful
 from formulasmooth._state.regression import RegressionState, basis_state
 
 

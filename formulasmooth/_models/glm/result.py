@@ -1,7 +1,7 @@
 """The result of ``glm``."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, cast
 
 import numpy as np
@@ -13,7 +13,6 @@ from formulasmooth._engine.profile import likelihood_limits, profile_limits
 from formulasmooth._families import NegativeBinomial, response_rows
 from formulasmooth._families.names import family_named
 from formulasmooth._models.glm.overdispersion import overdispersion_notes
-from formulasmooth._models.glm.report import deviance_blocks, theta_block
 from formulasmooth._models.joint.combined import incidental_notes
 from formulasmooth._models.joint.report import (
     POISSON,
@@ -23,7 +22,8 @@ from formulasmooth._models.joint.report import (
     part_blocks,
 )
 from formulasmooth._models.joint.rows import JointLikelihood
-from formulasmooth._report import Block, Text, counted, printed
+from formulasmooth._report import Block, Text, counted, printed, together
+from formulasmooth._report.numbers import DIGITS
 from formulasmooth._results import basis
 from formulasmooth._results.basis import BasisFit
 from formulasmooth._results.coefficients import as_ratios
@@ -32,6 +32,35 @@ from formulasmooth._results.regression import GLANCE
 from formulasmooth._state import CovarianceChoice, Estimates, FittedRows, Workings
 from formulasmooth._state.generalised import GlmLikelihood
 from formulasmooth._state.regression import RegressionState
+
+
+def deviance_blocks(state: RegressionState, dropped: Sequence[str], iterations: int) -> list[Block]:
+    """The dispersion, each deviance with its degrees of freedom, the AIC and the count of iterations."""
+    values = _padded(together([state.statistics.null_deviance, state.deviance], DIGITS + 1))
+    counts = _padded([str(state.n - state.design.has_constant), str(int(state.df_residual))])
+    lines = [
+        f"{name} deviance: {value}  on {df}  degrees of freedom"
+        for name, value, df in zip(_padded(["Null", "Residual"]), values, counts, strict=True)
+    ]
+    dispersion, aic = together([state.dispersion], 7)[0], state.statistics.information(2)
+    return [
+        Text([f"(Dispersion parameter for {state.family.title} family taken to be {dispersion})"]),
+        Text([*lines, *dropped, f"AIC: {'NA' if math.isnan(aic) else together([aic], DIGITS + 1)[0]}"]),
+        Text([f"Number of Fisher Scoring iterations: {iterations}"]),
+    ]
+
+
+def theta_block(theta: float, error: float, log_likelihood: float) -> Block:
+    """The estimate of theta with its standard error, to the places that ``MASS::summary.negbin`` shows."""
+    places = max(2 - math.floor(math.log10(error)), 0) if math.isfinite(error) else 0
+    values = [f"{theta:.{places}f}", f"{error:.{places}f}"] if math.isfinite(theta) else ["Inf", "NA"]
+    names = _padded(["Theta", "Std. Err.", "2 x log-likelihood"])
+    shown = [*values, f"{2 * log_likelihood:.{max(places, 3)}f}"]
+    return Text([f"{name}:  {value}" for name, value in zip(names, shown, strict=True)])
+
+
+def _padded(texts: Sequence[str]) -> list[str]:
+    return [text.rjust(max(map(len, texts))) for text in texts]
 
 
 class GlmFit(BasisFit):

@@ -13,7 +13,7 @@ from formulasmooth._formula import Design
 from formulasmooth._numerics import QRFactor, column_norms, solve, triangle_of, unshift
 from formulasmooth._numerics.rank import DOUBLE_LIMIT
 from formulasmooth._smoothing import Relations
-from formulasmooth._state.projection import aliasing_limits, warn_if_doubtful
+from formulasmooth._state.normal import aliasing_limits, warn_if_doubtful
 from formulasmooth._terms.penalties import Penalties
 
 

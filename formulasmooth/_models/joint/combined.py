@@ -12,15 +12,13 @@ from formulasmooth._engine.mixed.fitting import require_dense_block
 from formulasmooth._families import Family, response_rows
 from formulasmooth._families.joint import joint
 from formulasmooth._formula import ModelFrame
-from formulasmooth._models.absorbed.bias import ENOUGH_TRIALS
-from formulasmooth._models.absorbed.perfect import informative_rows, on_rows
+from formulasmooth._models.absorbed.perfect import ENOUGH_TRIALS, informative_rows, on_rows
 from formulasmooth._models.joint.model import ROUGH, JointModel
 from formulasmooth._numerics import column_norms
 from formulasmooth._smoothing import Relations
 from formulasmooth._state import Coefficients, RandomColumns, RowEquations
 from formulasmooth._state.additive import AdditivePredictor, curve_of
-from formulasmooth._state.combined import CombinedPredictor
-from formulasmooth._state.mixed import MixedPredictor
+from formulasmooth._state.mixed import CombinedPredictor, MixedPredictor
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._terms.combined import CombinedBasis, with_columns
 from formulasmooth._terms.grouped import Rotation

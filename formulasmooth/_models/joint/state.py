@@ -22,12 +22,10 @@ from formulasmooth._models.joint.rows import ExpectedInformation, JointLikelihoo
 from formulasmooth._numerics import CrossProducts, column_norms
 from formulasmooth._state import Coefficients, Feature, InMemory, Method, RowEquations, TermTest, Workings
 from formulasmooth._state.additive import AdditivePredictor, curve_of
-from formulasmooth._state.combined import CombinedPredictor
-from formulasmooth._state.mixed import MixedPredictor
+from formulasmooth._state.mixed import CombinedPredictor, MixedPredictor
 from formulasmooth._state.regression import RegressionState, state_of, statistics_of
 from formulasmooth._state.statistics import column_means
-from formulasmooth._terms.components import PrincipalAxes
-from formulasmooth._terms.grouped import MixedBasis
+from formulasmooth._terms.grouped import MixedBasis, PrincipalAxes
 
 LOADING = 1e-3  # an estimate with a smaller share of its length along the flat directions is finite
 FAR_OUT = 10.0  # every search takes a linear predictor further than this on its way to a limit

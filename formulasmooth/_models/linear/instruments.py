@@ -29,7 +29,7 @@ from formulasmooth._smoothing import LeastSquares, Smoother, criteria, one_minus
 from formulasmooth._smoothing.least_squares import Oblique
 from formulasmooth._state import Coefficients, CovarianceChoice, Estimates, InMemory, NormalErrors, Workings
 from formulasmooth._state.method import Feature, Method, TermTest
-from formulasmooth._state.projection import LEAST_SQUARES, aliasing_limits
+from formulasmooth._state.normal import LEAST_SQUARES, aliasing_limits
 from formulasmooth._state.regression import RegressionState, basis_state
 from formulasmooth._state.source import in_place
 

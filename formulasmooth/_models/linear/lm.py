@@ -23,7 +23,7 @@ from formulasmooth._numerics import QRFactor, solve
 from formulasmooth._smoothing import BasisSmoother, LeastSquares, LinearSubmodels, Submodels, criteria
 from formulasmooth._state import Call, Coefficients, InMemory, NormalErrors, RowSource
 from formulasmooth._state.covariance import CovarianceChoice
-from formulasmooth._state.projection import LEAST_SQUARES, aliasing_limits, reduce_rows, warn_if_doubtful
+from formulasmooth._state.normal import LEAST_SQUARES, aliasing_limits, reduce_rows, warn_if_doubtful
 from formulasmooth._state.regression import RegressionState, basis_state
 
 

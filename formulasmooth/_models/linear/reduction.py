@@ -11,10 +11,10 @@ from formulasmooth._dask.partitions import is_partitioned
 from formulasmooth._dask.source import Partitioned, call_of
 from formulasmooth._numerics import QRFactor, unshift
 from formulasmooth._numerics.qr import merge
-from formulasmooth._numerics.refine import Pair, exact_sum, gradient, refine
+from formulasmooth._numerics.rank import Pair, exact_sum, gradient, refine
 from formulasmooth._smoothing import LeastSquares
 from formulasmooth._state import InMemory, RowSource
-from formulasmooth._state.projection import reduce_rows, sparse_order
+from formulasmooth._state.normal import reduce_rows, sparse_order
 
 
 def reduced(

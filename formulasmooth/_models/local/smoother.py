@@ -10,10 +10,9 @@ import numpy as np
 
 from formulasmooth._base import Error, Matrix, Positions, R, Vector, blocks, cached, compiling_pays, each
 from formulasmooth._base.threads import exhaust
-from formulasmooth._models.local.boxes import BOX, Boxes, nearby_order
 from formulasmooth._models.local.line.smoother import LineSums
 from formulasmooth._models.local.shared_basis import nearby_rows
-from formulasmooth._models.local.window import Window
+from formulasmooth._models.local.window import BOX, Boxes, Window, nearby_order
 from formulasmooth._numerics import Line, grid_rounding
 from formulasmooth._numerics.polynomials import local_rows, terms
 from formulasmooth._smoothing import Score, Smoother, Sweep, Tunable, Where, altered

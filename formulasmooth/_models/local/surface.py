@@ -11,8 +11,8 @@ from typing import Any, Self
 import numpy as np
 
 from formulasmooth._base import Matrix, Positions, Vector, blocks, each, progress, run
-from formulasmooth._models.local.boxes import BOX, nearby_order
 from formulasmooth._models.local.smoother import HELD_NUMBERS, LocalSmoother
+from formulasmooth._models.local.window import BOX, nearby_order
 from formulasmooth._numerics import Line
 from formulasmooth._numerics.polynomials import value_and_slope_rows
 from formulasmooth._smoothing import Smoother, Sweep, Where, altered

@@ -13,8 +13,7 @@ from formulasmooth._formula import RandomTerm
 from formulasmooth._report import printed
 from formulasmooth._state import Estimates, predictor_of
 from formulasmooth._terms.additive import PenalisedTerm
-from formulasmooth._terms.components import ZERO_SD
-from formulasmooth._terms.grouped import LevelEffects
+from formulasmooth._terms.grouped import ZERO_SD, LevelEffects
 
 
 class RandomSmooth(NamedTuple):

@@ -8,9 +8,9 @@ import numpy as np
 from formulasmooth._base import Error, Mask, Matrix, Positions, Undefined, Vector, progress, require_memory
 from formulasmooth._engine.mixed.descent import Candidate, blas_threads
 from formulasmooth._engine.mixed.fitting import VarianceSearch
-from formulasmooth._engine.mixed.kenward_roger import kenward_roger
 from formulasmooth._engine.mixed.laplace import LaplaceDeviance
 from formulasmooth._engine.mixed.quadrature import Integrands, loaded, log_ratios, with_points
+from formulasmooth._engine.mixed.uncertainty import kenward_roger
 from formulasmooth._families.links import EPS
 from formulasmooth._models.mixed.errors import errors_of
 from formulasmooth._models.mixed.smoothers import PopulationSmoother

@@ -8,7 +8,7 @@ from typing import Any, cast
 import numpy as np
 
 from formulasmooth._base import Deferred, Error, Undefined, Vector, dot, progress, serial_blas
-from formulasmooth._base.choices import FamilyName, LinkName
+from formulasmooth._base.public import FamilyName, LinkName
 from formulasmooth._engine import Estimate, GlmProblem, NotConverged, maximise
 from formulasmooth._engine.mixed.correlated import CorrelatedFit
 from formulasmooth._families import read_response

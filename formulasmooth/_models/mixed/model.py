@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from formulasmooth._base import Deferred, Error, Vector, listing, one_of, serial_blas
-from formulasmooth._base.choices import FamilyName, LinkName
+from formulasmooth._base.public import FamilyName, LinkName
 from formulasmooth._engine import NotConverged, PenalisedFit, ResponseRows, Shrinkage
 from formulasmooth._engine.mixed import fitting
 from formulasmooth._engine.mixed.approximation import maximised, read_quadrature
@@ -40,7 +40,7 @@ from formulasmooth._state import Call, Feature, InMemory, Likelihood, Method, No
 from formulasmooth._state.correlated import CorrelatedErrors
 from formulasmooth._state.generalised import problem_of
 from formulasmooth._state.mixed import MixedPredictor
-from formulasmooth._state.projection import project, warn_if_doubtful
+from formulasmooth._state.normal import project, warn_if_doubtful
 from formulasmooth._state.regression import RegressionState, predictor_fields, state_of, statistics_of
 from formulasmooth._state.statistics import PERFECT
 from formulasmooth._terms.grouped import MixedBasis, Rotation, require_estimable, require_mixed_outcomes

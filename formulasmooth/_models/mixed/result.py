@@ -16,8 +16,8 @@ from formulasmooth._results import basis
 from formulasmooth._results.basis import BasisFit
 from formulasmooth._results.regression import GLANCE
 from formulasmooth._state import Estimates, require_seen
-from formulasmooth._state.combined import require_absorbed_levels
 from formulasmooth._state.correlated import normalised, require_series
+from formulasmooth._state.mixed import require_absorbed_levels
 from formulasmooth._state.prediction import smoother_matrix
 
 

@@ -9,8 +9,7 @@ from formulasmooth._base import Error, Matrix, Positions, Vector, blocks, cached
 from formulasmooth._base.arrays import sorted_quartiles
 from formulasmooth._base.errors import is_number
 from formulasmooth._base.threads import progress
-from formulasmooth._models.spline.dense import FREE, DenseInverse, DenseSystem
-from formulasmooth._models.spline.intervals import BLOCK_ROWS, Intervals
+from formulasmooth._models.spline.dense import BLOCK_ROWS, FREE, DenseInverse, DenseSystem, Intervals
 from formulasmooth._numerics import Knots, ordered
 from formulasmooth._smoothing import Score, Smoother, Sweep, Tunable, Where, altered
 from formulasmooth._smoothing.tunable import Directions, Spectrum

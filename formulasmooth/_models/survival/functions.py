@@ -17,9 +17,15 @@ from formulasmooth._formula.functions.survival import EXACT, INTERVAL, LEFT, ORI
 from formulasmooth._models.survival.matched import MatchedSets
 from formulasmooth._models.survival.model import ConditionalRows, TimeRows
 from formulasmooth._models.survival.partial import PartialLikelihood
-from formulasmooth._models.survival.response import kind_of, refuse_rows, require_follow_up, require_one_cause
 from formulasmooth._models.survival.result import SurvivalFit
-from formulasmooth._models.survival.risk_sets import RiskSets, strata_of
+from formulasmooth._models.survival.risk_sets import (
+    RiskSets,
+    kind_of,
+    refuse_rows,
+    require_follow_up,
+    require_one_cause,
+    strata_of,
+)
 from formulasmooth._models.survival.state import fitted_state
 from formulasmooth._numerics import each_block
 from formulasmooth._state import Call, CovarianceChoice, InMemory, Sandwich, TermTest, sandwich

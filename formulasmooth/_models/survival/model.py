@@ -17,7 +17,7 @@ from formulasmooth._families.joint import joint
 from formulasmooth._models.joint.axes import joined, part_axes
 from formulasmooth._models.joint.model import JointModel, pilot
 from formulasmooth._numerics import Elimination, QRFactor, reduce, solve
-from formulasmooth._numerics.coupled import CoupledElimination, CoupledProducts
+from formulasmooth._numerics.nested import CoupledElimination, CoupledProducts
 from formulasmooth._smoothing import Submodel, Submodels
 from formulasmooth._state import InMemory
 from formulasmooth._terms.additive import build_basis

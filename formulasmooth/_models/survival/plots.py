@@ -10,16 +10,25 @@ from formulasmooth._base import Error, Matrix, Vector, held_warnings, listing, o
 from formulasmooth._formula import label
 from formulasmooth._formula.functions.survival import START
 from formulasmooth._models.local.loess import loess
-from formulasmooth._models.survival.curves import StepCurve, read_times, with_limits
 from formulasmooth._models.survival.predicted import curves_of
-from formulasmooth._models.survival.product_limit import ProductLimit
+from formulasmooth._models.survival.product_limit import ProductLimit, StepCurve, read_times, with_limits
 from formulasmooth._models.survival.proportional import proportional_hazards, scaled_schoenfeld, time_scale
-from formulasmooth._models.survival.response import causes_of, kind_of
+from formulasmooth._models.survival.risk_sets import causes_of, kind_of
 from formulasmooth._models.survival.rows import risks_of
 from formulasmooth._plots.columns import Columns, Held, Names, time_scale as column_scale
-from formulasmooth._plots.drawing.canvas import drawn_on, legend, note, panels, single, title
+from formulasmooth._plots.drawing.canvas import (
+    COLOURS,
+    GUIDE,
+    MOST_NAMED,
+    Look,
+    drawn_on,
+    legend,
+    note,
+    panels,
+    single,
+    title,
+)
 from formulasmooth._plots.drawing.curves import Curve, coloured, curves, line
-from formulasmooth._plots.drawing.looks import COLOURS, GUIDE, MOST_NAMED, Look
 from formulasmooth._plots.drawing.points import Cloud
 from formulasmooth._plots.drawing.scales import LITERAL, Scale, name_axes, shortened
 from formulasmooth._plots.terms import MOST_PANELS

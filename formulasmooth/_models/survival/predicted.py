@@ -8,12 +8,18 @@ import pandas as pd
 from formulasmooth._base import Error, Matrix, Positions, Undefined, Vector, listing, progress
 from formulasmooth._families.censored import DISTRIBUTIONS
 from formulasmooth._formula import DesignRows, Table
-from formulasmooth._models.survival.curves import StepCurve, multiple_of, require_table, table_of, with_limits
 from formulasmooth._models.survival.partial import VAST
+from formulasmooth._models.survival.product_limit import (
+    StepCurve,
+    multiple_of,
+    require_table,
+    table_of,
+    with_limits,
+)
 from formulasmooth._models.survival.risk_sets import strata_of
 from formulasmooth._models.survival.rows import likelihood_of, risks_of, warn_if_not_counts
 from formulasmooth._state import require_seen
-from formulasmooth._state.combined import CombinedPredictor
+from formulasmooth._state.mixed import CombinedPredictor
 from formulasmooth._state.prediction import require_random_effects
 from formulasmooth._state.random_columns import with_new_levels
 from formulasmooth._state.regression import RegressionState

@@ -12,8 +12,8 @@ from formulasmooth._base import Undefined, listing
 from formulasmooth._engine import Summed
 from formulasmooth._models.gam.result import AdditiveFit, smooth_table
 from formulasmooth._models.mixed.report import random_block, singular_notes
-from formulasmooth._models.survival.curves import ESTIMATES, QUANTILES, read_shares, read_times
 from formulasmooth._models.survival.predicted import curves_of
+from formulasmooth._models.survival.product_limit import ESTIMATES, QUANTILES, read_shares, read_times
 from formulasmooth._models.survival.proportional import proportional_hazards
 from formulasmooth._models.survival.rows import concordance_of, likelihood_of, risks_of, warn_if_not_counts
 from formulasmooth._models.survival.state import infinite_notes

@@ -14,8 +14,7 @@ from formulasmooth._formula.functions.survival import ENDS, EXACT, INTERVAL
 from formulasmooth._models.survival.concordance import concordance
 from formulasmooth._models.survival.model import ConditionalRows, EventRows, SurvivalSubmodels, TimeRows
 from formulasmooth._models.survival.partial import Risks
-from formulasmooth._models.survival.response import kind_of
-from formulasmooth._models.survival.risk_sets import RiskSets
+from formulasmooth._models.survival.risk_sets import RiskSets, kind_of
 from formulasmooth._smoothing import BasisSmoother, Scores, Submodels
 from formulasmooth._state import FitState, FittedRows, InMemory, Likelihood, Method, RowEquations, RowSource
 from formulasmooth._state.regression import RegressionState

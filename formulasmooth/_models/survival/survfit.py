@@ -11,11 +11,9 @@ from formulasmooth._base import Deferred, Error, Positions, Undefined, listing, 
 from formulasmooth._base.arrays import example_rows
 from formulasmooth._formula import ModelFrame, Variable, label
 from formulasmooth._formula.groups import learn_grouping
-from formulasmooth._models.survival import curves
-from formulasmooth._models.survival.curves import StepCurve
-from formulasmooth._models.survival.product_limit import ProductLimit, logrank
-from formulasmooth._models.survival.response import causes_of, require_follow_up
-from formulasmooth._models.survival.risk_sets import RiskSets, strata_of
+from formulasmooth._models.survival import product_limit
+from formulasmooth._models.survival.product_limit import ProductLimit, StepCurve, logrank
+from formulasmooth._models.survival.risk_sets import RiskSets, causes_of, require_follow_up, strata_of
 from formulasmooth._report import Summary, TableBlock, Text, degrees, together
 from formulasmooth._report.numbers import chi_square_line
 from formulasmooth._results.fit import Fit
@@ -97,14 +95,14 @@ class SurvivalCurves(Fit):
         return cast(ProductLimit, self._state.predictor)
 
     def _table(self, blocks: Any, columns: Sequence[str]) -> pd.DataFrame:
-        return curves.table_of(self._estimate.groups, blocks, columns).reset_index(drop=True)
+        return product_limit.table_of(self._estimate.groups, blocks, columns).reset_index(drop=True)
 
     def _times(self, times: Any) -> list[Any]:
         """Those of each group."""
         sets, spans = self._estimate.sets, self._estimate.spans
         if times is None:
             return [sets.times[span][sets.deaths[span] > 0] for span in spans]
-        curves.require_table(len(given := curves.read_times("times", times)) * len(spans))
+        product_limit.require_table(len(given := product_limit.read_times("times", times)) * len(spans))
         return [given] * len(spans)
 
     def survival(self, times: Any = None, *, level: float = 0.95) -> pd.DataFrame:
@@ -125,7 +123,7 @@ class SurvivalCurves(Fit):
         own, blocks = self._estimate, []
         for group, (curve, at) in enumerate(zip(own.curves, self._times(times), strict=True)):
             blocks.append(np.column_stack([at, own.at_risk(group, at), curve.at(at, level)]))
-        return self._table(blocks, ["time", "at_risk", *curves.ESTIMATES])
+        return self._table(blocks, ["time", "at_risk", *product_limit.ESTIMATES])
 
     def incidence(self, times: Any = None, *, level: float = 0.95) -> pd.DataFrame:
         """The chance that each cause has struck first, by Aalen and Johansen's estimate.
@@ -136,9 +134,11 @@ class SurvivalCurves(Fit):
         by_cause: list[list[StepCurve]] = [self._estimate.incidence(j + 1) for j in range(len(causes))]
         blocks = []
         for at, *of_group in zip(self._times(times), *by_cause, strict=True):
-            values = np.hstack([curve.at(at, level) for curve in of_group]).reshape(-1, len(curves.ESTIMATES))
+            values = np.hstack([curve.at(at, level) for curve in of_group]).reshape(
+                -1, len(product_limit.ESTIMATES)
+            )
             blocks.append(np.column_stack([np.repeat(at, len(causes)), values]))
-        table = self._table(blocks, ["time", *curves.ESTIMATES])
+        table = self._table(blocks, ["time", *product_limit.ESTIMATES])
         table.insert(table.columns.get_loc("estimate"), "cause", np.resize(causes, len(table)), True)
         return table
 
@@ -147,21 +147,21 @@ class SurvivalCurves(Fit):
 
         Each is NaN if the curve, or its limit, stays higher. R: ``quantile``.
         """
-        shares = curves.read_shares(p)
+        shares = product_limit.read_shares(p)
         blocks = [np.column_stack([shares, own.quantiles(shares, level)]) for own in self._estimate.curves]
-        return self._table(blocks, curves.QUANTILES)
+        return self._table(blocks, product_limit.QUANTILES)
 
     def restricted_mean(self, time: Any, *, level: float = 0.95) -> pd.DataFrame:
         """The mean time without an event from zero up to ``time``, with its limits. R: ``print(rmean=)``."""
-        own, (end, *more) = self._estimate, curves.read_times("time", time)
+        own, (end, *more) = self._estimate, product_limit.read_times("time", time)
         if more or end <= 0:
             raise Error(f"time must be one positive time, not {time!r}.")
         if short := [curve.times[-1] for curve in own.curves if curve.times[-1] < end and not curve.is_final]:
             warn(f"A group's follow-up ends at {min(short):g}. Its curve is taken as level up to {end:g}.")
         means, errors = own.restricted_means(end)
-        half = curves.multiple_of(level) * errors
+        half = product_limit.multiple_of(level) * errors
         rows = np.column_stack([np.full(len(means), end), means, errors, means - half, means + half])
-        return self._table(rows[:, None], ["time", *curves.ESTIMATES])
+        return self._table(rows[:, None], ["time", *product_limit.ESTIMATES])
 
     def logrank(self) -> pd.Series:
         """The test that all groups have one curve: ``chisq``, ``df`` and ``p_value``. R: ``survdiff``."""
@@ -191,7 +191,7 @@ class SurvivalCurves(Fit):
         names = [", ".join(f"{name}={label(value)}" for name, value in row.items()) for row in groups]
         counted = True, *(own.status == cause for cause in range(1, max(2, len(causes))))
         counts = np.transpose([np.bincount(own.codes, own.sets.weights * rows) for rows in counted])
-        medians = self.quantiles()[list(curves.QUANTILES[1:])].to_numpy()
+        medians = self.quantiles()[list(product_limit.QUANTILES[1:])].to_numpy()
         cells = [
             [*map(degrees, row), *(text.replace("NaN", "NA") for text in together(median))]
             for row, median in zip(counts, medians, strict=True)

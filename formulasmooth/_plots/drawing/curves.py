@@ -9,8 +9,7 @@ from matplotlib.patheffects import withStroke
 
 from formulasmooth._base import Vector
 from formulasmooth._plots.drawing import points
-from formulasmooth._plots.drawing.canvas import MOST_INSIDE, legend, note
-from formulasmooth._plots.drawing.looks import COLOURS, MOST_NAMED, Look, looks
+from formulasmooth._plots.drawing.canvas import COLOURS, MOST_INSIDE, MOST_NAMED, Look, legend, looks, note
 from formulasmooth._plots.drawing.points import PLAIN, Cloud, evenly_spaced, jitter, scatter
 from formulasmooth._plots.drawing.scales import Scale, finite_range, name_axes, scale_axes
 

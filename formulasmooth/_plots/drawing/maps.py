@@ -9,9 +9,8 @@ from matplotlib.colors import LinearSegmentedColormap, ListedColormap, Normalize
 from matplotlib.ticker import MaxNLocator
 
 from formulasmooth._base import Matrix, Positions, Vector
-from formulasmooth._plots.drawing.canvas import colour_bar, note, paint
+from formulasmooth._plots.drawing.canvas import MOST_NAMED, Look, colour_bar, looks, note, paint
 from formulasmooth._plots.drawing.curves import Curve, line
-from formulasmooth._plots.drawing.looks import MOST_NAMED, Look, looks
 from formulasmooth._plots.drawing.points import MOST_POINTS, Cloud, areas, rug, scatter
 from formulasmooth._plots.drawing.scales import Scale, even_steps, name_axes, scale_axes
 from formulasmooth._smoothing.classes import TIE, harden

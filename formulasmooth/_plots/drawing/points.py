@@ -11,8 +11,7 @@ from matplotlib.patheffects import withStroke
 from matplotlib.transforms import Bbox
 
 from formulasmooth._base import Matrix, Positions, Vector
-from formulasmooth._plots.drawing.canvas import note, paint
-from formulasmooth._plots.drawing.looks import GREY, MARKERS, Look
+from formulasmooth._plots.drawing.canvas import GREY, MARKERS, Look, note, paint
 from formulasmooth._plots.drawing.scales import LITERAL, even_steps, finite_range
 
 MOST_POINTS = 5000  # more marks than this would hide one another

@@ -9,7 +9,7 @@ import numpy as np
 
 from formulasmooth._base import Error, Vector, listing, require_memory
 from formulasmooth._formula import DesignRows, Smooth
-from formulasmooth._terms.bases.cubic import cubic
+from formulasmooth._terms.bases.piecewise import cubic
 from formulasmooth._terms.bases.protocol import Margin, PenalisedBasis, RowsElsewhere, on_rows
 from formulasmooth._terms.bases.random_effects import SQUARE_COPIES, eliminated, random_effects
 from formulasmooth._terms.bases.tensor import DEFAULT_MARGIN_K, by_values, tensor

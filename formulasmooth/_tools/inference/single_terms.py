@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base import Error, NullDistribution, Positions, Vector, listing, progress
-from formulasmooth._base.choices import InformationCriterion
 from formulasmooth._base.errors import refuse_unused
+from formulasmooth._base.public import InformationCriterion
 from formulasmooth._formula import Design, update_formula
 from formulasmooth._formula.language.formula import Formula, parse
 from formulasmooth._report.anova_table import anova_table

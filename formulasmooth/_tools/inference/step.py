@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base import Error, Positions, one_of, progress, serial_blas
-from formulasmooth._base.choices import InformationCriterion
+from formulasmooth._base.public import InformationCriterion
 from formulasmooth._formula import Design
 from formulasmooth._report.anova_table import AnovaTable, anova_table
 from formulasmooth._results.fit import Fit

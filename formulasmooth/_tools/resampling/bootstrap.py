@@ -16,7 +16,7 @@ from formulasmooth._report import printed
 from formulasmooth._smoothing import LeastSquares
 from formulasmooth._state import FitState, coefficients_of, parts_of
 from formulasmooth._state.aliases import relations
-from formulasmooth._state.projection import aliasing_limits
+from formulasmooth._state.normal import aliasing_limits
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.checks import labelled_values, require_fits
 from formulasmooth._tools.resampling.schemes import Scheme, scheme_of

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import formulasmooth as fs
-from formulasmooth._engine import newton
+from formulasmooth._engine import maximum
 from formulasmooth._models.classify import parametric
 from tests.support import reference
 
@@ -122,7 +122,7 @@ def test_leave_one_out_refits_few_of_many_rows_and_finds_the_same_classes(method
 
 @LIKELIHOODS
 def test_running_out_of_steps_is_an_error(method, monkeypatch):
-    monkeypatch.setattr(newton, "MOST_STEPS", 2)
+    monkeypatch.setattr(maximum, "MOST_STEPS", 2)
     with pytest.raises(fs.Error, match="did not converge"):
         fs.classify("gear ~ mpg", CARS, method=method)
 

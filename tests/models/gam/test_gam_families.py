@@ -11,7 +11,7 @@ import formulasmooth as fs
 from benchmarks.gam_families import trial
 from formulasmooth._families.names import family_named
 from formulasmooth._families.saturated import saturated
-from formulasmooth._models.gam import fitting, reduced, search
+from formulasmooth._models.gam import fitting, iterated, search
 
 
 def sample(n=200):
@@ -108,7 +108,7 @@ def test_the_paths_for_many_rows_give_the_same_fit(family, monkeypatch):
     want = fs.gam(formula, data, family, method="reml", weights="w")
     monkeypatch.setattr(fitting, "PILOT_ROWS", 400)
     monkeypatch.setattr(fitting, "PILOT_ROWS_PER_COLUMN", 1)
-    monkeypatch.setattr(reduced, "MANY_ROWS", 0)
+    monkeypatch.setattr(iterated, "MANY_ROWS", 0)
     monkeypatch.setattr("formulasmooth._models.gam.model.HELD_NUMBERS", 0)
     fit = want.update()
     assert_allclose(fit.predict(interval="confidence"), want.predict(interval="confidence"), rtol=1e-3)

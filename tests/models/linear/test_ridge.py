@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from support import reference
 
 import formulasmooth as fs
-from formulasmooth._models.linear.ridge_path import RidgePath
+from formulasmooth._models.linear.ridge import RidgePath
 from formulasmooth._numerics.qr import merge, reduce
 
 CARS = fs.datasets.load("mtcars")

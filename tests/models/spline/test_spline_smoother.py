@@ -60,7 +60,7 @@ def test_runs_of_rows_give_what_one_run_does(monkeypatch):
     rng = np.random.default_rng(2)
     x, y, w = rng.integers(40, size=(500, 1)) ** 2.0, rng.normal(size=500), rng.uniform(1, 2, 500)
     want = TunableSpline(x, w, 9).at(1e-3).sweep(y, row_variance=w, hat=True)
-    monkeypatch.setattr("formulasmooth._models.spline.intervals.BLOCK_ROWS", 37)
+    monkeypatch.setattr("formulasmooth._models.spline.dense.BLOCK_ROWS", 37)
     assert_allclose(TunableSpline(x, w, 9).at(1e-3).sweep(y, row_variance=w, hat=True), want, rtol=1e-9)
 
 

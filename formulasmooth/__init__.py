@@ -43,8 +43,7 @@ if _typing.TYPE_CHECKING:
     from formulasmooth._results.fit import Fit as Fit
     from formulasmooth._results.regression import Regression as Regression
     from formulasmooth._results.smooth import SmoothFit as SmoothFit
-    from formulasmooth._smoothing.protocol import Smoother as Smoother
-    from formulasmooth._smoothing.tunable import Tunable as Tunable
+    from formulasmooth._smoothing.protocol import Smoother as Smoother, Tunable as Tunable
     from formulasmooth._tools.boxcox import BoxCox as BoxCox, boxcox as boxcox
     from formulasmooth._tools.coef_table import coef_table as coef_table
     from formulasmooth._tools.contract import check_smoother as check_smoother
@@ -85,8 +84,8 @@ else:
         return sorted({*globals(), *__all__})
 
     def __getattr__(name: str) -> _typing.Any:
+        from formulasmooth._base.errors import Undefined, remedy
         from formulasmooth._base.public import public
-        from formulasmooth._base.remedies import Undefined, remedy
 
         if name not in _HOMES:
             known = [f"fs.{each}" for each in __all__]

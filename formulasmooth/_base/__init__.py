@@ -3,10 +3,19 @@
 from formulasmooth._base.arrays import Mask, Matrix, Points, Positions, Vector, are_whole, dot
 from formulasmooth._base.caching import Deferred, cached
 from formulasmooth._base.compiling import compiling_pays
-from formulasmooth._base.errors import Error, held_warnings, listing, one_of, positive, proportion, warn
+from formulasmooth._base.errors import (
+    Error,
+    Undefined,
+    held_warnings,
+    listing,
+    one_of,
+    positive,
+    proportion,
+    require_known,
+    warn,
+)
 from formulasmooth._base.memory import require_memory
 from formulasmooth._base.public import CovarianceName, IntervalName, KernelName, NullDistribution, TuningRule
-from formulasmooth._base.remedies import Undefined, require_known
 from formulasmooth._base.threads import Merge, R, T, blocks, each, fieldwise, progress, run, serial_blas
 
 __all__ = [

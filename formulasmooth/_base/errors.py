@@ -1,17 +1,117 @@
-"""The package's error and warning, and the argument checks that every function shares."""
+"""The package's error and warning, the checks that every function shares, and the remedies that they name."""
 
 import inspect
 import math
 import warnings
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from difflib import get_close_matches
 from numbers import Real
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 
 _HOLDERS: ContextVar[tuple[tuple[str, list[str]], ...]] = ContextVar("holders", default=())
+_METHODS = "summary", "predict", "plot", "confint", "update"  # which in R are functions of a fit
+# Arguments end in "=", or in "=" and a choice. Functions begin with "fs.". The rest are members of a fit.
+# A remedy that is only an argument or a member is offered where that exists, and the first that does wins.
+REMEDIES: dict[str, str | tuple[str, ...]] = {
+    "newdata=": ("new=", "at="),
+    **dict.fromkeys(["se=", "se_fit="], 'interval="confidence", which also gives the column se'),
+    "subset=": 'a filtered frame, such as data[data["x"] > 0]',
+    "offset=": "a term in the formula, such as y ~ x + offset(log(exposure))",
+    "contrasts=": "a term in the formula, such as y ~ C(g, Sum)",
+    "na_action=": "nothing: incomplete rows are dropped, and fit.augment() keeps their places",
+    "trace=": "nothing: long work shows a progress bar, and fs.step keeps its path in fit.steps",
+    **dict.fromkeys(["df=", "spar="], ("edf=",)),
+    "bw=": ("bandwidth=",),
+    "k=": ("criterion=", "folds="),
+    "K=": ("folds=",),
+    **dict.fromkeys(["lambda_=", "lam="], ("penalty=",)),
+    "REML=": ("reml=",),
+    "re_form=": ("random=",),
+    "allow_new_levels=": ("new_levels=",),
+    **dict.fromkeys(["conf_int=", "conf_level="], ("level=",)),
+    "deriv=": ("derivative=",),
+    **dict.fromkeys(["vcov=", "cov_type="], ("cov=",)),
+    "which=": ("kind=",),
+    "specs=": ("of=",),
+    "type=": ("exponentiate=",),
+    **dict.fromkeys(["R=", "nsim="], ("draws=",)),
+    "nvmax=": ("max_size=",),
+    "nAGQ=": ("quadrature=",),
+    **dict.fromkeys(["ziformula=", "zi="], ("zero=",)),
+    "dispformula=": ("dispersion=",),
+    "ddf=": 'cov="KR" after the fit for Kenward-Roger tests, in place of the default Satterthwaite df',
+    "family=": "the function that takes a family: fs.glm, fs.gam, fs.glmer or fs.lasso",
+    "cluster=": 'it after the fit, as in fit.summary(cluster="firm")',
+    "strata=": 'it after the fit, as in fit.summary(strata="region"). In fs.coxph, write strata(g) as a term',
+    "id=": 'cluster= after the fit, as in fit.summary(cluster="id")',
+    "robust=": 'cov= after a fit with coefficients, as in fit.summary(cov="HC0")',
+    "method=": ("ties=",),
+    "dist=": ("distribution=",),
+    "times=": "fit.survival(times=)",
+    "conf_type=": "nothing: the limits of a curve are made on the log scale, which is R's default",
+    "ties=exact": '"efron", which is close to it, or fs.clogit for matched sets',
+    "type=risk": 'type="response", which for fs.coxph is the relative hazard',
+    "type=survival": "fit.survival(new, times=)",
+    "type=quantile": "fit.quantiles(p, new)",
+    "type=expected": "the status less fit.residuals, for fs.coxph",
+    "family=cox_ph": "fs.coxph, which takes smooths and random terms",
+    **dict.fromkeys(["coefficients", "params", "fixef"], ("coef",)),
+    "ranef": ("random_effects",),
+    "VarCorr": ("variance_components",),
+    "resid": ("residuals",),
+    **dict.fromkeys(["fitted_values", "fittedvalues"], ("fitted",)),
+    "hat": ("hatvalues",),
+    "rsquared": ("r_squared",),
+    "df_resid": ("df_residual",),
+    "rank": ("edf",),
+    "AIC": ("aic",),
+    "BIC": ("bic",),
+    **dict.fromkeys(["logLik", "llf"], ("log_likelihood",)),
+    "conf_int": ("confint",),
+    **dict.fromkeys(["pvalues", "bse"], ("tidy",)),
+    "bw": ("bandwidth",),
+    "anova": "fs.anova(fit)",
+    "fs.aov": "fs.anova(fs.lm(formula, data)), or fs.lmer for a model with Error()",
+    "fs.Anova": "fs.anova(fit, type=2)",
+    "fs.lowess": 'fs.loess(formula, data, span=2/3, degree=1, family="symmetric")',
+    "fs.ksmooth": "fs.locpoly(formula, data, degree=0, bandwidth=0.3706506 * b), for a normal kernel",
+    "fs.emmeans": "fs.means(fit, of)",
+    **dict.fromkeys(["fs.TukeyHSD", "fs.pairs"], "fs.contrasts(fit, of)"),
+    "fs.avg_slopes": "fs.slopes(fit)",
+    "fs.glm_nb": 'fs.glm(formula, data, "negative_binomial")',
+    "fs.glmmTMB": "fs.glmer, or fs.glm without random terms. Both take zero=, hurdle= and dispersion=",
+    "fs.zeroinfl": 'fs.glm(formula, data, "poisson", zero="~ x")',
+    "fs.hurdle": 'fs.glm(formula, data, "poisson", hurdle="~ x")',
+    "fs.betareg": 'fs.glm(formula, data, "beta")',
+    "fs.bam": "fs.gam",
+    "fs.lme": "fs.lmer",
+    "fs.geeglm": 'fs.gee(formula, data, family, "exchangeable(id)")',
+    "fs.mmrm": 'fs.gls(formula, data, "unstructured(visit | id)", dispersion="~ visit")',
+    "fs.ols": "fs.lm",
+    "fs.feols": 'fs.lm("y ~ x | firm + year", data)',
+    "fs.ivreg": 'fs.lm("y ~ x | w ~ z", data), where w is endogenous and z is its instrument',
+    "fs.glmnet": "fs.lasso",
+    "fs.regsubsets": "fs.subsets(fit)",
+    "fs.stepAIC": "fs.step",
+    "fs.boot": "fs.bootstrap(fit)",
+    "fs.lda": 'fs.classify(formula, data, method="lda")',
+    "fs.qda": 'fs.classify(formula, data, method="qda")',
+    "fs.multinom": 'fs.classify(formula, data, method="logistic")',
+    "fs.polr": 'fs.classify(formula, data, method="ordinal")',
+    "fs.Surv": 'it in the formula, as in fs.coxph("Surv(time, status) ~ x", data)',
+    "fs.survdiff": "fs.survfit(formula, data).logrank()",
+    "fs.cox_zph": "the method, fit.proportional_hazards()",
+    "fs.basehaz": "minus the logarithm of the estimates in fit.survival(new)",
+    "fs.coxme": "fs.coxph, with a term such as (1 | g)",
+    **{f"fs.{name}": f"the method, fit.{name}()" for name in _METHODS},
+    "fs.fixef": "the attribute, fit.coef",
+    "fs.ranef": "the method, fit.random_effects()",
+    **{f"fs.{name}": f"the attribute, fit.{name.lower()}" for name in ("coef", "fitted", "residuals", "AIC")},
+}
 
 
 class Error(ValueError):
@@ -97,3 +197,31 @@ def proportion(name: str, value: Any) -> float:
     if not is_number(value) or not 0 < value < 1:
         raise Error(f"{name} must lie between 0 and 1, not {value!r}.")
     return float(value)
+
+
+class ArgumentError(Error, TypeError):
+    """A call with an unknown argument, or without one that it needs."""
+
+
+class Undefined(Error, AttributeError):
+    """A member that this fit, or the package, does not have. ``hasattr`` is then false."""
+
+
+def remedy(name: str, known: Collection[str]) -> str:
+    """A sentence on what to use in place of a name, or nothing. Both are written as in ``REMEDIES``."""
+    found = REMEDIES.get(name.replace(".", "_") if name.endswith("=") else name, ())
+    if isinstance(found, str):
+        return f" Use {found}."
+    if usable := [each for each in found if each in known]:
+        return f" Use {usable[0]} instead."
+    near = get_close_matches(name, known, 1, 0.75)
+    return f" Did you mean {near[0]}?" if near else ""
+
+
+def require_known(owner: str, given: Iterable[str], known: Collection[str], noun: str = "argument") -> None:
+    """Refuse a keyword that is not among the known ones."""
+    for name in given:
+        if name not in known:
+            takes = f"It takes {', '.join(known)}." if known else "It has none of its own."
+            advice = remedy(f"{name}=", [f"{each}=" for each in known])
+            raise ArgumentError(f"{owner} has no {noun} {name!r}.{advice} {takes}") from None

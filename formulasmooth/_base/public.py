@@ -5,8 +5,7 @@ from collections.abc import Callable
 from functools import cache, wraps
 from typing import Any, Literal, TypeVar, cast, get_args, get_origin
 
-from formulasmooth._base.errors import Error
-from formulasmooth._base.remedies import REMEDIES, ArgumentError, require_known
+from formulasmooth._base.errors import REMEDIES, ArgumentError, Error, require_known
 
 FamilyName = Literal[
     "gaussian", "binomial", "poisson", "gamma", "inverse_gaussian",

@@ -28,11 +28,11 @@ from formulasmooth._formula import (
 )
 from formulasmooth._formula.columns import column_type, tidied
 from formulasmooth._formula.env import used_names
+from formulasmooth._formula.evaluate import Gaps, Observed, Weighted, no_weighted_rows, observe_source
 from formulasmooth._formula.language.formula import Expression, Formula, require_text
 from formulasmooth._formula.language.syntax import name_node
 from formulasmooth._formula.learn import Accepted, CompleteRows, Response, learn, parse_for, row_by_row
 from formulasmooth._formula.limits import MAX_COLUMNS
-from formulasmooth._formula.observe import Gaps, Observed, Weighted, no_weighted_rows, observe_source
 from formulasmooth._formula.sample import Sample
 
 SPECIMEN_ROWS = 64  # enough to show the type of each term, and few enough to send from every partition

@@ -1,6 +1,5 @@
 """The rows of a generalised linear model, and the sums that one pass of Fisher scoring makes over them."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -110,7 +109,7 @@ class DataTotals(NamedTuple):
 
     @classmethod
     def of(cls, y: Vector, weights: Vector, offset: Vector) -> "DataTotals":
-        ends = (end for v in (y, offset) for end in (v.min(initial=math.inf), v.max(initial=-math.inf)))
+        ends = (end for v in (y, offset) for end in (v.min(initial=np.inf), v.max(initial=-np.inf)))
         return cls(len(y), weights.sum(), y.sum(), dot(y, weights), *ends)
 
 
@@ -168,7 +167,7 @@ class RowPass(Pass):
     def totals(self) -> WorkingTotals:
         with np.errstate(over="ignore"):  # far from the maximum, where it is not used
             pearson = dot(self.weights, self.residuals**2)
-        return WorkingTotals(pearson, self.eta.min(initial=math.inf), self.eta.max(initial=-math.inf))
+        return WorkingTotals(pearson, self.eta.min(initial=np.inf), self.eta.max(initial=-np.inf))
 
     def collect(self) -> "RowPass":
         return self

@@ -1,7 +1,6 @@
 """The distributions of a response, one in each file, and their links."""
 
-from formulasmooth._families.density import Density
-from formulasmooth._families.distribution import Distribution
+from formulasmooth._families.density import Density, Distribution
 from formulasmooth._families.family import Family
 from formulasmooth._families.joint import JointFamily, with_parts
 from formulasmooth._families.links import Identity, Link, Log, Logit

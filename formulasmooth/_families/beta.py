@@ -6,8 +6,7 @@ import numpy as np
 
 from formulasmooth._base import Vector
 from formulasmooth._families.binomial import Binomial, beta_distribution
-from formulasmooth._families.density import Density, Parameter, log_chances
-from formulasmooth._families.distribution import Distribution
+from formulasmooth._families.density import Density, Distribution, Parameter, log_chances
 from formulasmooth._families.family import Family
 from formulasmooth._families.links import Cauchit, CLogLog, Logit, Probit
 from formulasmooth._numerics.log_gamma import log_gamma, trigamma

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import betainc, gammaln, xlogy
 
 from formulasmooth._base import Vector, are_whole
-from formulasmooth._families.distribution import Distribution
+from formulasmooth._families.density import Distribution
 from formulasmooth._families.family import Family, divergence
 from formulasmooth._families.links import Cauchit, CLogLog, Identity, Log, Logit, Probit
 

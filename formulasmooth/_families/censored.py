@@ -1,6 +1,5 @@
 """The families of survival models: parametric times that may be censored, and conditional likelihoods."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -61,7 +60,7 @@ class SurvivalFamily(Family):
     name: str  # type: ignore[misc]
     kind: str
     is_sampled: bool = False  # whether the weights are sampling weights, which make the errors robust
-    links, known_dispersion, least = (Log, Identity), True, -math.inf
+    links, known_dispersion, least = (Log, Identity), True, -np.inf
 
     @property
     def description(self) -> str:

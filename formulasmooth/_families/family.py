@@ -5,7 +5,6 @@ A new family is a subclass with its links, range, ``parameters``, ``log_density`
 can be fitted by Fisher scoring; see McCullagh and Nelder (1989), chapter 2.
 """
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
@@ -13,8 +12,15 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from formulasmooth._base import Mask, Vector, blocks, dot
-from formulasmooth._families.density import Density, Parameter, composition, of_power, product, quotient
-from formulasmooth._families.distribution import Distribution
+from formulasmooth._families.density import (
+    Density,
+    Distribution,
+    Parameter,
+    composition,
+    of_power,
+    product,
+    quotient,
+)
 from formulasmooth._families.links import EPS, Identity, Link, Log
 
 # Step-halving stops short of the edge of the range, so a mean this near an edge is taken to be on it.
@@ -62,7 +68,7 @@ class Family:
     has_constant_variance: ClassVar[bool] = False
     # The range of the response, whether its ends are left out of it, and what to tell a user who breaks it.
     least: ClassVar[float] = 0
-    most: ClassVar[float] = math.inf
+    most: ClassVar[float] = np.inf
     excludes_zero: ClassVar[bool] = False
     range_rule: ClassVar[str] = ""
     parameters: ClassVar[tuple[Parameter, ...]] = ()  # beside the mean. ``dispersion=`` models the first
@@ -121,9 +127,9 @@ class Family:
     ) -> float:
         """The log-likelihood of a fit with this linear predictor and total deviance. R: ``logLik``."""
         if not self.has_likelihood:
-            return math.nan
+            return np.nan
         if deviance <= 0 and not self.known_dispersion:  # a perfect fit has no dispersion
-            return math.inf
+            return np.inf
         return self._log_likelihood(y, eta, weights, deviance)
 
     def _log_likelihood(self, y: Vector, eta: Vector, weights: Vector, deviance: float) -> float:

@@ -7,8 +7,7 @@ import numpy as np
 from scipy.special import gammainc, gammaincc, log_ndtr, ndtr
 
 from formulasmooth._base import Vector
-from formulasmooth._families.density import Density, Parameter
-from formulasmooth._families.distribution import Distribution
+from formulasmooth._families.density import Density, Distribution, Parameter
 from formulasmooth._families.family import Family, divergence
 from formulasmooth._families.links import Identity, Inverse, InverseSquared, Log
 from formulasmooth._numerics.log_gamma import HALF_LOG_TWO_PI, log_gamma

@@ -13,8 +13,7 @@ import numpy as np
 from scipy.special import expit
 
 from formulasmooth._base import Error, Mask, Matrix, Vector
-from formulasmooth._families.density import Density, log_chances
-from formulasmooth._families.distribution import Distribution
+from formulasmooth._families.density import Density, Distribution, log_chances
 from formulasmooth._families.family import Family
 
 VAST_MEAN, VAST_PARAMETER = 200.0, 60.0  # logarithms at which every power that a density takes is finite

@@ -9,8 +9,15 @@ import numpy as np
 from scipy.special import betainc, betaln, gammaln, xlogy
 
 from formulasmooth._base import Vector
-from formulasmooth._families.density import Density, Parameter, log_chances, product, quotient, tabulated
-from formulasmooth._families.distribution import Distribution
+from formulasmooth._families.density import (
+    Density,
+    Distribution,
+    Parameter,
+    log_chances,
+    product,
+    quotient,
+    tabulated,
+)
 from formulasmooth._families.family import Derivatives, divergence
 from formulasmooth._families.links import Log
 from formulasmooth._families.poisson import Poisson

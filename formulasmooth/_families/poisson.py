@@ -1,14 +1,12 @@
 """Counts whose variance is their mean, or is proportional to it."""
 
-import math
 from typing import Any, ClassVar
 
 import numpy as np
 from scipy.special import gammainc, gammaincc, gammaln
 
 from formulasmooth._base import Vector, are_whole
-from formulasmooth._families.density import Density, tabulated
-from formulasmooth._families.distribution import Distribution
+from formulasmooth._families.density import Density, Distribution, tabulated
 from formulasmooth._families.family import Family, divergence
 from formulasmooth._families.links import Identity, Link, Log, Sqrt
 
@@ -24,7 +22,7 @@ class Poisson(Family):
         return 2 * divergence(y, mu)
 
     def _log_likelihood(self, y: Vector, *fit: Any) -> float:
-        return super()._log_likelihood(y, *fit) if are_whole(y) else -math.inf
+        return super()._log_likelihood(y, *fit) if are_whole(y) else -np.inf
 
     def log_density(self, y: Vector, *eta: Vector) -> Density:
         mu, (log_factorial,) = np.exp(eta[0]), tabulated(_log_factorial, y)

@@ -1,14 +1,12 @@
 """Student's t distribution, for a fit that resists outliers (Lange, Little and Taylor 1989)."""
 
-import math
 from typing import Any
 
 import numpy as np
 from scipy.special import stdtr
 
 from formulasmooth._base import Vector
-from formulasmooth._families.density import Density, Parameter
-from formulasmooth._families.distribution import Distribution
+from formulasmooth._families.density import Density, Distribution, Parameter
 from formulasmooth._families.family import Family
 from formulasmooth._families.gaussian import Gaussian
 from formulasmooth._families.links import Identity
@@ -21,7 +19,7 @@ class StudentT(Family):
     """``(y - mu) / sigma`` has the t distribution. R: ``mgcv::scat``."""
 
     name, r_name, is_exponential = "student_t", "Scaled t", False
-    links, concave_links, least = Gaussian.links, Gaussian.concave_links, -math.inf
+    links, concave_links, least = Gaussian.links, Gaussian.concave_links, -np.inf
     parameters, density_link = (Parameter("sigma"), DF), Identity()
     resists_outliers = True
 

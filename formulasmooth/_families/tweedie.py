@@ -9,8 +9,7 @@ import numpy as np
 from scipy.special import gammainc, gammaincc, gammaln, xlogy
 
 from formulasmooth._base import Mask, Vector, blocks
-from formulasmooth._families.density import Density, Parameter, of_power
-from formulasmooth._families.distribution import Distribution, Draw
+from formulasmooth._families.density import Density, Distribution, Draw, Parameter, of_power
 from formulasmooth._families.family import Family
 from formulasmooth._families.links import Identity, Inverse, Log, Sqrt
 from formulasmooth._families.poisson import Poisson, QuasiPoisson

@@ -5,9 +5,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from formulasmooth._base import Error, require_memory
-from formulasmooth._formula.blocks import Part, TermBlock, Variable
+from formulasmooth._formula.blocks import Coding, Part, TermBlock, Variable, code
 from formulasmooth._formula.columns import ColumnType
-from formulasmooth._formula.contrasts import Coding, code
 from formulasmooth._formula.design import Design
 from formulasmooth._formula.evaluate import Evaluator
 from formulasmooth._formula.functions.operators import ORDERINGS

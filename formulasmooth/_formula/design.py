@@ -10,10 +10,9 @@ import pandas as pd
 
 from formulasmooth._base import Error, Mask, Matrix, Positions, Vector, cached
 from formulasmooth._formula.blocks import TermBlock, Variable, build_matrix, combination_keys, design_info
-from formulasmooth._formula.evaluate import Evaluator, Learnt
+from formulasmooth._formula.evaluate import Evaluator, Learnt, Observed, observe
 from formulasmooth._formula.groups import Grouping, RandomTerm
 from formulasmooth._formula.language.formula import Expression, Formula
-from formulasmooth._formula.observe import Observed, observe
 from formulasmooth._formula.smooths import Smooth
 from formulasmooth._formula.table import Table
 from formulasmooth._formula.values import Factor, as_factor, vector

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base import Error
+from formulasmooth._formula.blocks import own_contrasts
 from formulasmooth._formula.columns import read_column
-from formulasmooth._formula.contrasts import own_contrasts
 from formulasmooth._formula.foreign import snapshot
 from formulasmooth._formula.language.syntax import Node
 from formulasmooth._formula.values import PER_ROW, Basis, Factor, Times, basis, missing, numbers, take

@@ -12,10 +12,17 @@ from formulasmooth._formula.blocks import combination_keys
 from formulasmooth._formula.columns import read_column
 from formulasmooth._formula.design import Design, DesignRows
 from formulasmooth._formula.env import used_names
-from formulasmooth._formula.evaluate import Evaluator, Learnt
+from formulasmooth._formula.evaluate import (
+    Evaluator,
+    Gaps,
+    Learnt,
+    Observed,
+    Weighted,
+    no_weighted_rows,
+    observe_source,
+)
 from formulasmooth._formula.language.formula import Formula, require_text
 from formulasmooth._formula.learn import Accepted, CompleteRows, Response, learn, parse_for
-from formulasmooth._formula.observe import Gaps, Observed, Weighted, no_weighted_rows, observe_source
 from formulasmooth._formula.table import Table
 from formulasmooth._formula.totals import refuse_totals
 from formulasmooth._formula.untidy import refuse_unparsed

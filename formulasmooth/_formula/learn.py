@@ -9,16 +9,14 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base import Error, held_warnings, warn
-from formulasmooth._formula.blocks import TermBlock, Variable
+from formulasmooth._formula.blocks import Contrast, TermBlock, Variable
 from formulasmooth._formula.build import build_design
-from formulasmooth._formula.contrasts import Contrast
 from formulasmooth._formula.design import Design
 from formulasmooth._formula.env import alike, fingerprint
-from formulasmooth._formula.evaluate import Evaluator
+from formulasmooth._formula.evaluate import Evaluator, Observed, Weighted, observe_source
 from formulasmooth._formula.groups import RandomTerm, learn_grouping
 from formulasmooth._formula.language.formula import Expression, Formula, parse, with_formulas
 from formulasmooth._formula.language.syntax import Node, read_formula
-from formulasmooth._formula.observe import Observed, Weighted, observe_source
 from formulasmooth._formula.sample import Sample
 from formulasmooth._formula.series import with_series
 from formulasmooth._formula.smooths import Smooth

@@ -9,7 +9,7 @@ import pandas as pd
 from formulasmooth._base import Error, Positions, listing
 from formulasmooth._formula.design import DesignRows
 from formulasmooth._formula.groups import Grouping, learn_grouping
-from formulasmooth._formula.language.bars import combination
+from formulasmooth._formula.language.expand import combination
 from formulasmooth._formula.language.formula import Expression, Formula, SeriesCall
 from formulasmooth._formula.language.syntax import read_formula
 from formulasmooth._formula.table import Table

@@ -5,8 +5,7 @@ from typing import Any
 
 from formulasmooth._base import Error
 from formulasmooth._formula.design import Design
-from formulasmooth._formula.language.bars import Group, absorbed_groups, is_bar, split_at_bar
-from formulasmooth._formula.language.expand import Expansion
+from formulasmooth._formula.language.expand import Expansion, Group, absorbed_groups, is_bar, split_at_bar
 from formulasmooth._formula.language.formula import Formula, require_text
 from formulasmooth._formula.language.syntax import Node, as_term, read_formula, replace_dots, tokenize
 

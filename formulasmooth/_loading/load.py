@@ -20,7 +20,7 @@ from formulasmooth._models.absorbed.marginal import OnGroupedParts
 from formulasmooth._models.absorbed.state import absorbing
 from formulasmooth._models.classify import model as classify
 from formulasmooth._models.density.model import density
-from formulasmooth._models.gam import state as additive
+from formulasmooth._models.gam import smoothers as additive
 from formulasmooth._models.gam.model import gam
 from formulasmooth._models.glm.model import glm
 from formulasmooth._models.joint.state import jointly
@@ -49,8 +49,8 @@ from formulasmooth._saving.values import series
 from formulasmooth._smoothing import recalling
 from formulasmooth._state import Call, FitState, Method
 from formulasmooth._state.classifier import ClassifierState
+from formulasmooth._state.fit import RegressionState
 from formulasmooth._state.normal import LEAST_SQUARES, MAXIMUM_LIKELIHOOD
-from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.statistics import Statistics
 
 _REGRESSIONS = lm, ridge.ridge, lasso.lasso, robust.rlm, rq, glm, gam

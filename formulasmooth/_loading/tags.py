@@ -28,7 +28,7 @@ from formulasmooth._formula import (
     TermBlock,
     Variable,
 )
-from formulasmooth._formula.contrasts import Coding, Contrast, OwnContrasts
+from formulasmooth._formula.blocks import Coding, Contrast, OwnContrasts
 from formulasmooth._formula.functions import factors, splines, summaries, survival
 from formulasmooth._models.absorbed.large_factor import FactorCoding, FactorPredictor
 from formulasmooth._models.absorbed.smoother import AbsorbedSolution
@@ -57,12 +57,12 @@ from formulasmooth._state import (
     Tuning,
 )
 from formulasmooth._state.additive import AdditivePredictor
-from formulasmooth._state.class_predictor import LinearClasses, QuadraticClasses
+from formulasmooth._state.classifier import LinearClasses, QuadraticClasses
 from formulasmooth._state.mixed import CombinedPredictor, MixedPredictor
 from formulasmooth._state.statistics import NominalFamily
 from formulasmooth._terms.additive import PenalisedTerm
+from formulasmooth._terms.bases.build import Eliminated, Indicators
 from formulasmooth._terms.bases.piecewise import Piecewise
-from formulasmooth._terms.bases.random_effects import Eliminated, Indicators
 from formulasmooth._terms.bases.tensor import Products
 from formulasmooth._terms.bases.thin_plate import Radial
 from formulasmooth._terms.combined import CombinedBasis

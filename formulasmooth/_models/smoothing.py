@@ -14,8 +14,8 @@ from formulasmooth._smoothing.automatic import Observations, tune_on
 from formulasmooth._smoothing.by_level import TunableByLevel
 from formulasmooth._smoothing.tuning import AUTO, Tuned
 from formulasmooth._state import Call, InMemory, Method, Tuning, Workings
+from formulasmooth._state.fit import state_of, statistics_of
 from formulasmooth._state.predictor import LocalPredictor
-from formulasmooth._state.regression import state_of, statistics_of
 
 
 def smoother_of(

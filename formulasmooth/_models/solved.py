@@ -9,8 +9,8 @@ from formulasmooth._base import Deferred, Error, Matrix, Positions, Vector, requ
 from formulasmooth._numerics import unshift
 from formulasmooth._smoothing import BasisSmoother, LeastSquares
 from formulasmooth._state import BasisPredictor, Coefficients, InMemory, Method, RowSource, Workings
+from formulasmooth._state.fit import RegressionState, predictor_fields, state_of, statistics_of
 from formulasmooth._state.normal import project
-from formulasmooth._state.regression import RegressionState, predictor_fields, state_of, statistics_of
 
 COPIES = 3  # of the model matrix that the iterations may hold at once
 

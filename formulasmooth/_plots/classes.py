@@ -10,9 +10,17 @@ from formulasmooth._base import Matrix
 from formulasmooth._formula import label
 from formulasmooth._plots.columns import Columns, Held, Names, response_name
 from formulasmooth._plots.drawing import maps
-from formulasmooth._plots.drawing.canvas import MOST_INSIDE, drawn_on, legend, note, single, top_right
-from formulasmooth._plots.drawing.scales import Scale, finite_range
-from formulasmooth._plots.facets import Facets
+from formulasmooth._plots.drawing.canvas import (
+    MOST_INSIDE,
+    Scale,
+    drawn_on,
+    finite_range,
+    legend,
+    note,
+    single,
+    top_right,
+)
+from formulasmooth._plots.fitted import Facets
 from formulasmooth._state.classifier import ClassifierState
 
 MOST_BARS = 60  # more would be too narrow to label

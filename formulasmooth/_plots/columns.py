@@ -10,9 +10,9 @@ import pandas as pd
 from formulasmooth._base import Error, Positions, Vector, cached, held_warnings
 from formulasmooth._formula import Factor, Node, Table, label
 from formulasmooth._formula.language.formula import Expression
+from formulasmooth._plots.drawing.canvas import Scale, finite_range
+from formulasmooth._plots.drawing.curves import Cloud, evenly_spaced
 from formulasmooth._plots.drawing.maps import Plane
-from formulasmooth._plots.drawing.points import Cloud, evenly_spaced
-from formulasmooth._plots.drawing.scales import Scale, finite_range
 from formulasmooth._state import FitState
 from formulasmooth._state.data_columns import DataColumn, DataColumns
 from formulasmooth._state.marginal.grid import MAKE_FACTORS

@@ -9,11 +9,19 @@ from matplotlib.ticker import MaxNLocator
 from formulasmooth._base import Error, Matrix, Vector
 from formulasmooth._base.errors import refuse_unused
 from formulasmooth._plots.columns import plain_name, time_scale
-from formulasmooth._plots.drawing.canvas import GREY, Look, colour_bar, legend, looks, note, single
-from formulasmooth._plots.drawing.curves import Curve, coloured, line
+from formulasmooth._plots.drawing.canvas import (
+    GREY,
+    Look,
+    Scale,
+    colour_bar,
+    legend,
+    looks,
+    name_axes,
+    note,
+    single,
+)
+from formulasmooth._plots.drawing.curves import Cloud, Curve, coloured, evenly_spaced, line, rug, scatter
 from formulasmooth._plots.drawing.maps import Plane, contour_lines, surface_3d
-from formulasmooth._plots.drawing.points import Cloud, evenly_spaced, rug, scatter
-from formulasmooth._plots.drawing.scales import Scale, name_axes
 from formulasmooth._report import number
 from formulasmooth._state.density import DensityState
 

@@ -20,21 +20,22 @@ from formulasmooth._plots.drawing.canvas import (
     GUIDE,
     MARKERS,
     REFERENCE,
+    Scale,
     drawn_on,
     legend,
+    name_axes,
     note,
     panels,
     single,
     title,
 )
-from formulasmooth._plots.drawing.points import MOST_POINTS, Cloud, evenly_spaced, jitter, label_rows, scatter
-from formulasmooth._plots.drawing.scales import Scale, name_axes
+from formulasmooth._plots.drawing.curves import MOST_POINTS, Cloud, evenly_spaced, jitter, label_rows, scatter
 from formulasmooth._plots.fitted import ROW_ORDER
 from formulasmooth._report import counted
 from formulasmooth._report.leverage import largest
 from formulasmooth._smoothing.influence import rstandard
 from formulasmooth._state.correlated import normalised, series_of
-from formulasmooth._state.regression import RegressionState
+from formulasmooth._state.fit import RegressionState
 from formulasmooth._state.simulation import quantile_residuals
 
 TREND_BINS = 200  # the means of this many bins give the same trend, to the eye, as all the rows

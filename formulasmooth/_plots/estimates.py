@@ -11,9 +11,8 @@ from matplotlib.axes import Axes
 from formulasmooth._base import Error, listing, one_of, proportion
 from formulasmooth._formula import Factor, Times, Variable, label, numbers, read_column
 from formulasmooth._plots.columns import Columns, Held, Names, time_scale
-from formulasmooth._plots.drawing.canvas import GUIDE, legend, looks, note, single
+from formulasmooth._plots.drawing.canvas import GUIDE, Scale, legend, looks, name_axes, note, single
 from formulasmooth._plots.drawing.curves import Curve, bars, coloured, curves
-from formulasmooth._plots.drawing.scales import Scale, name_axes
 from formulasmooth._state import CovarianceChoice, Estimates, FitState, has_errors, linear_form, parts_of
 from formulasmooth._state.marginal.grid import Grid, cell_means
 from formulasmooth._state.marginal.scale import mean_scale

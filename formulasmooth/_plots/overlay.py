@@ -18,6 +18,7 @@ from formulasmooth._plots.drawing.canvas import (
     COLOURS,
     DASHES,
     Look,
+    Scale,
     drawn_on,
     legend,
     looks,
@@ -28,9 +29,7 @@ from formulasmooth._plots.drawing.canvas import (
     top_right,
 )
 from formulasmooth._plots.drawing.curves import curves, line
-from formulasmooth._plots.drawing.scales import Scale
-from formulasmooth._plots.facets import Facets
-from formulasmooth._plots.fitted import Traced, fitted_curves
+from formulasmooth._plots.fitted import Facets, Traced, fitted_curves
 from formulasmooth._plots.response import Band, Response, band_of
 from formulasmooth._plots.terms import MOST_PANELS
 from formulasmooth._state import Feature, require_interval

@@ -8,15 +8,14 @@ import numpy as np
 from formulasmooth._base import Error, held_warnings, listing, proportion
 from formulasmooth._numerics import unshift
 from formulasmooth._plots.columns import Columns, Held, Names, on_a_grid
-from formulasmooth._plots.drawing.canvas import GUIDE, drawn_on, looks, note, panels, single
+from formulasmooth._plots.drawing.canvas import GUIDE, Scale, drawn_on, looks, name_axes, note, panels, single
 from formulasmooth._plots.drawing.curves import Curve, curves, line
-from formulasmooth._plots.drawing.scales import Scale, name_axes
 from formulasmooth._plots.estimates import limits_note
 from formulasmooth._plots.response import Response, trace
 from formulasmooth._plots.terms import MOST_PANELS
 from formulasmooth._state import CovarianceChoice, estimates_of
+from formulasmooth._state.fit import RegressionState
 from formulasmooth._state.normal import project
-from formulasmooth._state.regression import RegressionState
 
 Refit = Callable[[float], RegressionState]
 

@@ -9,10 +9,21 @@ from scipy.special import ndtri
 from formulasmooth._base import Error, Vector, listing, one_of, proportion
 from formulasmooth._formula import RandomTerm
 from formulasmooth._plots.columns import Columns, Held, on_a_grid
-from formulasmooth._plots.drawing.canvas import COLOURS, GUIDE, Look, drawn_on, legend, note, panels, single
-from formulasmooth._plots.drawing.curves import Curve, line
-from formulasmooth._plots.drawing.points import Cloud, evenly_spaced, scatter
-from formulasmooth._plots.drawing.scales import MOST_TICKS, Scale, name_axes, scale_axes
+from formulasmooth._plots.drawing.canvas import (
+    COLOURS,
+    GUIDE,
+    MOST_TICKS,
+    Look,
+    Scale,
+    drawn_on,
+    legend,
+    name_axes,
+    note,
+    panels,
+    scale_axes,
+    single,
+)
+from formulasmooth._plots.drawing.curves import Cloud, Curve, evenly_spaced, line, scatter
 from formulasmooth._plots.response import CROWDED_STEPS, MOST_CURVES, Response, band_of
 from formulasmooth._state import predictor_of
 from formulasmooth._state.data_columns import Groups

@@ -16,19 +16,20 @@ from formulasmooth._plots.drawing.canvas import (
     GUIDE,
     REFERENCE,
     Look,
+    Scale,
     legend,
     looks,
+    name_axes,
     note,
+    scale_axes,
     single,
 )
-from formulasmooth._plots.drawing.curves import Curve, line
+from formulasmooth._plots.drawing.curves import Cloud, Curve, evenly_spaced, jitter, line, scatter
 from formulasmooth._plots.drawing.maps import HEAT_CELLS, heat_map
-from formulasmooth._plots.drawing.points import Cloud, evenly_spaced, jitter, scatter
-from formulasmooth._plots.drawing.scales import Scale, name_axes, scale_axes
 from formulasmooth._plots.fitted import ROW_ORDER
 from formulasmooth._report.leverage import TIE
 from formulasmooth._state import FitState
-from formulasmooth._state.regression import RegressionState
+from formulasmooth._state.fit import RegressionState
 
 MOST_STEMS = 500  # more stems would merge into a block
 MOST_KERNELS = 7  # one for each colour

@@ -13,18 +13,22 @@ from formulasmooth._plots.drawing.canvas import (
     DASHES,
     GREY,
     GUIDE,
+    LITERAL,
+    Scale,
     drawn_on,
+    finite_range,
     legend,
+    log_ticks,
     looks,
+    name_axes,
     note,
     panels,
     single,
 )
 from formulasmooth._plots.drawing.curves import Curve, line
-from formulasmooth._plots.drawing.scales import LITERAL, Scale, finite_range, log_ticks, name_axes
 from formulasmooth._report import number
 from formulasmooth._state import CoefficientPath, FitState
-from formulasmooth._state.regression import RegressionState
+from formulasmooth._state.fit import RegressionState
 
 S = TypeVar("S", bound=FitState)
 MOST_TRACED = 14  # coefficients of a path that get a colour and a name: two rounds of the colours

@@ -9,8 +9,8 @@ from typing import IO, TYPE_CHECKING, Any, Literal, Self, overload
 import pandas as pd
 
 from formulasmooth._base import Undefined, require_known
+from formulasmooth._base.errors import remedy
 from formulasmooth._base.public import public, respelt
-from formulasmooth._base.remedies import remedy
 from formulasmooth._dask.partitions import is_partitioned
 from formulasmooth._formula import Table, part_argument, update_formula
 from formulasmooth._formula.update import PART_ARGUMENTS, has_dot, update_part

@@ -15,8 +15,8 @@ from formulasmooth._results.fit import Fit, augmented
 from formulasmooth._results.summary_blocks import leverage_summary, residual_summary
 from formulasmooth._smoothing.tuning import Search
 from formulasmooth._state import CovarianceChoice, Feature, FittedRows, Tuning, in_place, prediction
+from formulasmooth._state.fit import RegressionState
 from formulasmooth._state.influence import influence_table
-from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.simulation import quantile_residuals, simulate
 
 GLANCE = ("nobs", "edf", "df_residual", "sigma", "rss", "r_squared", "loocv", "gcv", "aic", "bic")

@@ -16,7 +16,7 @@ from formulasmooth._report.summary import quartile_table
 from formulasmooth._smoothing import one_minus
 from formulasmooth._smoothing.irregular import is_correlated
 from formulasmooth._state import Coefficients, Feature, FitState, parts_of
-from formulasmooth._state.regression import RegressionState
+from formulasmooth._state.fit import RegressionState
 
 ROUGH_SHARE, ROUGH_EDF = 1 / 8, 20  # a fit below both this share of its rows and this edf follows no noise
 NO_LEVERAGE = (

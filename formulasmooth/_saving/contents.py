@@ -15,7 +15,7 @@ from formulasmooth._saving.probe import probe_of_env, probe_without_rows, probed
 from formulasmooth._saving.source import UnsavedWeights
 from formulasmooth._saving.values import column
 from formulasmooth._state import FitState, alias_table
-from formulasmooth._state.regression import RegressionState
+from formulasmooth._state.fit import RegressionState
 
 # The statistics that a file holds. A loaded fit needs its rows for any other.
 TOTALS = (

@@ -2,6 +2,7 @@
 
 from formulasmooth._smoothing.basis import (
     BasisSmoother,
+    LeastSquares,
     Relations,
     linear_values,
     squared_lengths,
@@ -9,11 +10,18 @@ from formulasmooth._smoothing.basis import (
 )
 from formulasmooth._smoothing.covariance import Scores, wald
 from formulasmooth._smoothing.criteria import ratio
-from formulasmooth._smoothing.least_squares import LeastSquares
-from formulasmooth._smoothing.protocol import Smoother, Sweep, Where, altered, one_minus
-from formulasmooth._smoothing.recall import recalled, recalling
+from formulasmooth._smoothing.protocol import (
+    Score,
+    Smoother,
+    Sweep,
+    Tunable,
+    Where,
+    altered,
+    one_minus,
+    total_score,
+)
 from formulasmooth._smoothing.submodels import LinearSubmodels, Submodel, Submodels
-from formulasmooth._smoothing.tunable import Score, Tunable, total_score
+from formulasmooth._smoothing.tuning import recalled, recalling
 
 __all__ = [
     "BasisSmoother", "LeastSquares", "LinearSubmodels", "Relations", "Score", "Scores", "Smoother",

@@ -16,10 +16,8 @@ import numpy as np
 from formulasmooth._base import Error, Matrix, Positions, Vector
 from formulasmooth._smoothing import criteria, irregular
 from formulasmooth._smoothing.by_level import small_levels
-from formulasmooth._smoothing.protocol import Smoother
-from formulasmooth._smoothing.recall import recalled
-from formulasmooth._smoothing.tunable import Spectrum, Tunable
-from formulasmooth._smoothing.tuning import Search, Tuned, loocv_at, tune, with_candidate
+from formulasmooth._smoothing.protocol import Smoother, Spectrum, Tunable
+from formulasmooth._smoothing.tuning import Search, Tuned, loocv_at, recalled, tune, with_candidate
 
 FEW_ROWS = 10  # a level, or a data set after merging, with fewer rows says too little about smoothness
 MOST_REPEATED_COST = 20_000  # past this ``Tunable.cost``, only the ordinary rows are searched, to save time

@@ -7,8 +7,16 @@ from typing import Any, Self
 import numpy as np
 
 from formulasmooth._base import Error, Mask, Matrix, Points, Positions, Vector, progress
-from formulasmooth._smoothing.protocol import Smoother, Sweep, Where, altered
-from formulasmooth._smoothing.tunable import Score, Spectrum, Tunable, total_score
+from formulasmooth._smoothing.protocol import (
+    Score,
+    Smoother,
+    Spectrum,
+    Sweep,
+    Tunable,
+    Where,
+    altered,
+    total_score,
+)
 
 CALL_COST = 100  # the least ``Tunable.cost`` of a level: Python's overhead, however few its rows
 SMALL_LEVEL = 0.5  # of the largest level's rows; a level with more can follow any useful tuning value

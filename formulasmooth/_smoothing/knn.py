@@ -12,8 +12,15 @@ from formulasmooth._base.threads import exhaust
 from formulasmooth._numerics import grid_rounding, sd, tame
 from formulasmooth._numerics.kernels import TIE_FACTOR
 from formulasmooth._numerics.neighbours import sums
-from formulasmooth._smoothing.protocol import BLOCK_NUMBERS, Smoother, Sweep, Where
-from formulasmooth._smoothing.tunable import Score, Tunable, total_score
+from formulasmooth._smoothing.protocol import (
+    BLOCK_NUMBERS,
+    Score,
+    Smoother,
+    Sweep,
+    Tunable,
+    Where,
+    total_score,
+)
 
 EVERY_K = 5000  # up to this many rows, the search scores every k
 WINDOW_GAIN = 45  # a row costs a sliding window about this many times less than it costs a local fit

@@ -1,18 +1,21 @@
-"""The linear smoother: ``fitted = S @ y``. Every regression in the package is one."""
+"""The linear smoother, ``fitted = S @ y``, and the smoothing method whose tuning value is not yet chosen."""
 
 from abc import ABC, abstractmethod
 from copy import copy
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from formulasmooth._base import Error, Matrix, Points, Positions, T, Vector, blocks, each, run
+from formulasmooth._base import Error, Mask, Matrix, Points, Positions, T, Vector, blocks, each, progress, run
+from formulasmooth._numerics import Path
 
 Where: TypeAlias = Points | None  # the points at which to evaluate a smoother; None stands for its own rows
 
 BLOCK_NUMBERS = 2**17  # entries of S that one thread holds at a time
 NO_DERIVATIVE = "derivative=1 needs locpoly, loess or smooth_spline, with one numeric predictor, or a gam."
 FULL_LEVERAGE = 1e-10  # below this, 1 - h is rounding error
+# A fit is exact if its mean squared error is below these shares of the response's variance and squared mean.
+EXACT_OF_VARIANCE, EXACT_OF_MEAN = 1e-18, 1e-28
 
 
 class Sweep(NamedTuple):
@@ -132,3 +135,170 @@ def one_minus(hat: Vector) -> Vector:
     rest = 1 - hat
     rest[np.abs(rest) < FULL_LEVERAGE] = np.nan
     return rest
+
+
+class Score(NamedTuple):
+    """How one candidate fits. Sums run over rows, and over responses if there are several."""
+
+    edf: float
+    rss: float
+    press: float  # the weighted sum of squared leave-one-out residuals
+    largest_hat: float
+
+
+class Spectrum(NamedTuple):
+    """A penalised fit in the directions that its penalty shrinks separately (Demmler and Reinsch 1975)."""
+
+    strengths: Vector  # the penalty that halves each direction
+    squares: Vector  # the weighted sum of squares of the response along each
+    unexplained: float  # that of the residuals with no penalty
+    df: int  # the rows, less the unpenalised coefficients
+
+
+class Directions:
+    """A path's directions at some rows. A penalty shrinks each on its own, so a fit is two products.
+
+    ``values`` has shape (directions, rows), and ``y`` is a vector or has a column per response.
+    """
+
+    def __init__(self, path: Path, values: Matrix, y: Matrix, weights: Vector) -> None:
+        self.values, self.squares, self.weights = values, values**2, weights
+        self.strengths, self.cost = path.lengths**2, path.cost
+        self.y, self.sums = y.reshape(len(y), -1).T[:, None], (path.lengths * path.effects.T)[:, None]
+
+    def scores(self, penalties: Vector) -> Matrix:
+        """These rows' part of the score of each penalty: a row for each, with the fields of ``Score``."""
+        variances = 1 / (self.strengths + penalties[:, None] * self.cost)
+        hat = variances @ self.squares * self.weights
+        squares = np.square(self.y - self.sums * variances @ self.values).sum(axis=0)
+        press = squares / one_minus(hat) ** 2 @ self.weights
+        return np.column_stack([hat.sum(axis=1), squares @ self.weights, press, hat.max(axis=1)])
+
+
+def total_score(parts: Matrix) -> Matrix:
+    """The scores of separate sets of rows, stacked along the first axis, as the score of them all."""
+    return np.concatenate([parts[..., :3].sum(axis=0), parts[..., 3:].max(axis=0)], axis=-1)
+
+
+def exact_error(variance: Vector | float, squared_mean: Vector | float) -> float:
+    """The mean squared error below which a fit is exact, for responses with these moments."""
+    return float(np.sum(EXACT_OF_VARIANCE * variance + EXACT_OF_MEAN * squared_mean))
+
+
+class Tunable(ABC):
+    """A smoothing method on fixed rows, for every value of its tuning argument.
+
+    Subclass it to add a method whose smoothness can be chosen by leave-one-out error, by GCV or from a
+    target ``edf``. A subclass sets ``argument`` and defines two methods: ``at(value)`` returns the
+    ``Smoother`` for one tuning value, and ``limits()`` returns the range to search. Larger values must give
+    smoother fits.
+
+    The other methods have working defaults. Override ``steps`` if only some values are allowed, such as whole
+    numbers, and ``score`` if a fit can be scored without computing it in full. Work that all tuning values
+    share, such as sorting the rows, belongs in ``__init__``.
+
+    Parameters
+    ----------
+    x : ndarray of shape (rows, predictors)
+        The numeric predictors. They are stored as ``self.x``.
+    weights : ndarray of shape (rows,)
+        The positive weight of each row. They are stored as ``self.weights``.
+
+    Attributes
+    ----------
+    argument : str
+        The name of the tuning argument, such as ``"bandwidth"``, for summaries and error messages.
+    criterion : {"loocv", "gcv"}
+        The criterion that ``"auto"`` starts from. The default is ``"loocv"``.
+    """
+
+    argument: str
+    scales: Vector  # needed only with ``per_predictor``
+    per_predictor = False  # whether ``at`` takes a vector, and ``limits`` counts in multiples of ``scales``
+    refits = False  # whether leave-one-out is a true refit, which is still defined where h is 1
+    smooth = False  # whether scores change smoothly with the tuning value, so that fewer need be tried
+    copies = 1.0  # the rows of all levels over the rows of this one; see ``among``
+    criterion: Literal["loocv", "gcv"] = "loocv"
+    scored_rows: Mask | None = None  # the rows that a ``Score`` covers, apart from its edf; None for all
+
+    def __init__(self, x: Matrix, weights: Vector) -> None:
+        self.x, self.weights = x, weights
+
+    def among(self, rows: int) -> None:
+        """Record the number of rows in all levels, so that the total work decides whether to use numba."""
+        self.copies = rows / len(self.weights)
+
+    def scoring(self, rows: Mask) -> Self:
+        """A copy that fits every row but scores only these. ``refits`` must be false."""
+        return altered(self, scored_rows=rows)
+
+    def lenient(self) -> Self:
+        """A version in which a factor's small levels do not limit the tuning value of the other levels."""
+        return self
+
+    def within_reach(self, values: Any) -> Any:
+        """The nearest tuning values that these rows allow. It is used for a factor's small levels."""
+        return values
+
+    @abstractmethod
+    def at(self, value: Any) -> Smoother:
+        """The smoother for one tuning value."""
+
+    @abstractmethod
+    def limits(self) -> tuple[float, float]:
+        """The positive range to search, from the roughest fit to the smoothest."""
+
+    def steps(self) -> Vector | None:
+        """The tuning values that give distinct fits, ascending, or None if the fit changes continuously.
+
+        Between the last step and the upper limit, every value is allowed.
+        """
+        return None
+
+    def cost(self, per_row: bool) -> float:
+        """The work of one ``score``, in passes over one row. The search is finer where this is small."""
+        return len(self.weights)
+
+    def total_weight(self) -> float:
+        """The sum of the weights of the rows that are scored."""
+        return float((self.weights if self.scored_rows is None else self.weights[self.scored_rows]).sum())
+
+    def count(self) -> int:
+        """The number of rows."""
+        return len(self.weights)
+
+    def exact_below(self, y: Matrix) -> float:
+        """The criterion below which a fit is exact, so that what is left of it is rounding error."""
+        return exact_error(y.var(axis=0), y.mean(axis=0) ** 2)
+
+    def batch(self) -> float:
+        """The largest of ``steps`` to score in one call to ``scores``, or 0 if that would save no work."""
+        return 0
+
+    def scores(self, values: Vector, y: Matrix) -> Matrix:
+        """Score ascending values: a row for each, with the fields of ``Score``.
+
+        They are ``steps`` or, if there are none, a search's first grid. A row of NaN is left to ``score``.
+        """
+        return np.array([self.score(value, y) for value in progress(values.tolist(), len(values), "Scoring")])
+
+    def spectrum(self, y: Matrix) -> Spectrum | None:
+        """What REML needs, if the tuning value is a quadratic penalty, so that ``"auto"`` can check GCV."""
+        return None
+
+    def size(self) -> str:
+        """A phrase that gives the number of rows, for the error message that there are too few."""
+        return f"the fit has {len(self.weights):,}"
+
+    def score(self, value: Any, y: Matrix, per_row: bool = True) -> Score:
+        """Score one tuning value. With ``per_row=False``, ``press`` and ``largest_hat`` may be NaN."""
+        smoother = self.at(value)
+        fitted, _, hat = smoother.sweep(y, hat=True)
+        residuals = y - fitted
+        return self._score_of(residuals, smoother.leave_one_out(y, residuals, hat), hat)
+
+    def _score_of(self, residuals: Matrix, left_out: Matrix, hat: Vector) -> Score:
+        """The score of a fit with these residuals, leave-one-out residuals and hat values."""
+        rows = slice(None) if self.scored_rows is None else self.scored_rows
+        rss, press = (float((self.weights[rows] @ e[rows] ** 2).sum()) for e in (residuals, left_out))
+        return Score(float(hat.sum()), rss, press, float(hat[rows].max(initial=0)))

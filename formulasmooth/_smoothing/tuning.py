@@ -1,6 +1,12 @@
-"""Choosing a tuning value: by leave-one-out error, by GCV, or to match effective degrees of freedom."""
+"""Choosing a tuning value: by leave-one-out error, by GCV, or to match effective degrees of freedom.
+
+The statistic ``choices`` gives these values by name, and a search first asks for ``recalled`` of that name.
+"""
 
 import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import KW_ONLY, astuple, dataclass, replace
 from typing import Any, Literal
 
@@ -18,10 +24,9 @@ from formulasmooth._numerics.search import (
     minimise_each,
 )
 from formulasmooth._smoothing import criteria
-from formulasmooth._smoothing.protocol import Smoother
-from formulasmooth._smoothing.recall import recalled, recalling
-from formulasmooth._smoothing.tunable import Score, Tunable
+from formulasmooth._smoothing.protocol import Score, Smoother, Tunable
 
+_CHOICES: ContextVar[Mapping[str, Any]] = ContextVar("choices")
 LEAST_ONE_MINUS_HAT = 1e-8  # with any 1 - h below this, cancellation makes false minima
 ALWAYS_PER_ROW = 20_000  # up to this many rows, every candidate gets a leave-one-out error
 CHEAP, DEAR = 500, 1e5  # values of ``Tunable.cost``: a search has its full budget, or its least precision
@@ -37,6 +42,21 @@ HIGH_LEVERAGE, MOST_EXTRA, EXTRA_WORK = 0.3, 100, 400 * CHEAP
 FLOOR_SHARE = 0.99  # of the mean squared residual, which can fall by a little as smoothing increases
 SAME_EDF = 1e-6  # effective df this close, relatively, belong to the same fit
 EDF_TOLERANCE = 1e-3  # a target edf that lies beyond the method's limit by less than this share is accepted
+
+
+def recalled(name: str, usual: Any = None) -> Any:
+    """The saved value, or the usual one unless a fit that has one is being rebuilt."""
+    return _CHOICES.get({}).get(name, usual)
+
+
+@contextmanager
+def recalling(choices: Mapping[str, Any]) -> Iterator[None]:
+    """Within the block, a model fitted on this thread takes these values as chosen."""
+    token = _CHOICES.set(choices)
+    try:
+        yield
+    finally:
+        _CHOICES.reset(token)
 
 
 class DefaultText(str):

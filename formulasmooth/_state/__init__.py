@@ -26,7 +26,7 @@ from formulasmooth._state.source import (
     Totals,
     in_place,
 )
-from formulasmooth._state.workings import Workings
+from formulasmooth._state.statistics import Workings
 
 __all__ = [
     "BasisPredictor", "Call", "CoefficientPath", "Coefficients", "CovarianceChoice", "Estimates", "Feature",

@@ -1,25 +1,226 @@
-"""The state of a classifier."""
+"""The predictor and the state of a classifier."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any, cast
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, cast
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit, softmax
 
-from formulasmooth._base import Matrix, Positions, Vector, cached, listing, warn
-from formulasmooth._formula import DesignRows, ModelFrame, Table
-from formulasmooth._smoothing import LeastSquares, Submodels
-from formulasmooth._smoothing.classes import Rule, harden
-from formulasmooth._state.class_predictor import ClassPredictor
+from formulasmooth._base import Deferred, Matrix, Points, Positions, Vector, cached, listing, warn
+from formulasmooth._engine.rows import Submatrix
+from formulasmooth._formula import Design, DesignRows, ModelFrame, Table, Term
+from formulasmooth._numerics import each_block, unshift
+from formulasmooth._smoothing import (
+    LeastSquares,
+    Relations,
+    Smoother,
+    Submodels,
+    linear_values,
+    squared_lengths,
+)
+from formulasmooth._smoothing.classes import Rule, harden, log_probabilities, positive_shares
+from formulasmooth._state.additive import basis_rates
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.labels import Labels
-from formulasmooth._state.mixed import require_seen
+from formulasmooth._state.mixed import MixedPredictor, require_seen
 from formulasmooth._state.normal import aliasing_limits, project
 from formulasmooth._state.prediction import require_random_effects
+from formulasmooth._state.predictor import Coefficients, Predictor, coordinates_of
 from formulasmooth._state.random_columns import with_new_levels
 from formulasmooth._state.reliability import warn_if_undetermined
 from formulasmooth._state.source import InMemory, in_place
+from formulasmooth._terms.additive import BasisPoints, PenalisedTerm
+
+ClassLink = Literal["logit", "cumulative logit", "log", "identity"]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ClassPredictor(Predictor, ABC):
+    """It gives each class a score, and the highest wins."""
+
+    labels: Labels = field()
+    link = "log"  # as ``LinearClasses`` defines it
+
+    @abstractmethod
+    def scores(self, at: Points) -> Matrix:
+        """The scores at these points."""
+
+    def scores_of(self, rows: DesignRows) -> Matrix:
+        """The scores of these rows, with any random effects unless the rows are the population's."""
+        return self.scores(self.points(rows))
+
+    def probabilities(self, scores: Matrix) -> Matrix:
+        """The class probabilities. They rank the classes as the scores do."""
+        return positive_shares(scores) if self.link == "identity" else softmax(scores, axis=1)
+
+    def scores_from(self, eta: Matrix) -> Matrix:
+        """The scores at these values of the linear predictors."""
+        if self.link == "cumulative logit":
+            return log_probabilities(eta)
+        return np.pad(eta, ((0, 0), (1, 0))) if self.link == "logit" else eta
+
+    def values(self, eta: Matrix) -> Matrix:
+        """The probabilities there. With this and the next two methods, it serves as a ``Quantity`` does."""
+        return self.probabilities(self.scores_from(eta))
+
+    def units(self, eta: Matrix) -> float:
+        return 1.0
+
+    def jacobian(self, eta: Matrix) -> Matrix:
+        """The derivative of each probability in each linear predictor, of shape (points, classes, K)."""
+        if self.link == "cumulative logit":  # A probability is the difference of two cumulative ones.
+            signs = -np.diff(np.eye(eta.shape[1] + 1), axis=0).T
+            return signs * (expit(eta) * expit(-eta))[:, None]
+        rates = p = self.values(eta)
+        if self.link == "identity":
+            total = np.maximum(eta, 0).sum(axis=1, keepdims=True)
+            rates = (eta > 0) / np.where(total > 0, total, 1)
+        return ((np.eye(p.shape[1]) - p[:, :, None]) * rates[:, None])[:, :, -eta.shape[1] :]
+
+    def probe(self, rows: DesignRows) -> list[Matrix]:
+        return [self.probabilities(self.scores_of(rows))]
+
+    def table_rows(self) -> dict[str, str | float]:
+        return {"Classes": listing(self.labels.classes.tolist(), 10)}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LocalClasses(ClassPredictor):
+    """A local smoother of the classes' indicators."""
+
+    smoother: Smoother
+    indicators: Matrix
+    link = "identity"
+    holds_rows = True
+
+    def points(self, rows: DesignRows) -> Points:
+        return coordinates_of(rows)
+
+    def scores(self, at: Points) -> Matrix:
+        return self.smoother.apply(self.indicators, at)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class QuadraticClasses(ClassPredictor):
+    """Each class has a normal distribution of the ``kept`` columns, less their shift."""
+
+    kept: Positions
+    shift: Vector
+    means: Matrix  # a row per class
+    roots: list[Matrix]  # of each class's inverse covariance
+    log_priors: Vector
+
+    def scores(self, at: Points) -> Matrix:
+        x, parts = Submatrix(at, self.shift, self.kept), list(zip(self.means, self.roots, strict=True))
+        constants = self.log_priors + [np.log(np.abs(root.diagonal())).sum() for root in self.roots]
+
+        def of_block(rows: slice) -> Matrix:
+            block = x[rows]
+            return np.column_stack([squared_lengths(block - mean, root) for mean, root in parts])
+
+        return constants - np.vstack([np.empty((0, len(parts))), *each_block(of_block, x.shape)]) / 2
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LinearClasses(ClassPredictor):
+    """K linear predictors of the model matrix: ``(points - shift) @ estimates + constants``.
+
+    With the link ``"logit"`` they are the log odds of each later class against the first, and with
+    ``"cumulative logit"`` those of each class or a lower one. With ``"log"`` they are every class's log
+    probability up to a constant, and with ``"identity"`` the regressions of the indicators.
+    """
+
+    link: ClassLink = field()
+    shift: Vector
+    estimates: Matrix  # of shape (columns, K)
+    constants: Vector | float = 0.0
+    relations: Relations | None = None
+    coefficients: Coefficients | None = None  # as they are reported, if a likelihood has a maximum
+    # A root of their covariance, with a row for each entry of ``estimates.T.ravel()``.
+    covariance: Deferred[Matrix] | None = None
+    has_maximum: bool = True
+    terms: Sequence[PenalisedTerm] = ()  # the smooths, whose columns follow those of the model matrix
+    mixed: MixedPredictor | None = None  # of the log odds of a higher class, if that has random terms
+
+    @property
+    def separated(self) -> bool:
+        return not self.has_maximum
+
+    @property
+    def root(self) -> Matrix:
+        """The root of the covariance, which is NaN if there is none."""
+        return self.covariance.value if self.covariance else np.full((self.estimates.size, 1), np.nan)
+
+    @property
+    def sign(self) -> int:
+        """That with which the log odds of a higher class enter the linear predictors."""
+        return -1 if self.link == "cumulative logit" else 1
+
+    def points(self, rows: DesignRows) -> Points:
+        return BasisPoints.at(rows, self.terms) if self.terms else rows
+
+    def scores(self, at: Points) -> Matrix:
+        return self.scores_from(linear_values(at, self.shift, self.estimates)[0] + self.constants)
+
+    def scores_of(self, rows: DesignRows) -> Matrix:
+        return self.scores_from(self.linear_predictors(rows))
+
+    def linear_predictors(self, rows: DesignRows) -> Matrix:
+        """Their shape is (rows, K)."""
+        eta = linear_values(self.points(rows), self.shift, self.estimates)[0] + self.constants
+        if self.mixed and not rows.population:
+            eta += self.sign * self.mixed.grouped_part(self.mixed.basis.groups(rows))[:, None]
+        return eta
+
+    def standard_errors(self, rows: DesignRows) -> Matrix:
+        """Those of the probabilities, by the delta method. They allow for the error in any random effects."""
+        points, slopes = self.points(rows), self.jacobian(self.linear_predictors(rows))
+        roots = self.root.reshape(slopes.shape[2], len(self.shift), -1)
+        mixed = None if rows.population else self.mixed
+        groups = mixed and mixed.basis.groups(rows)
+
+        def of_block(at: slice) -> Matrix:
+            spreads, within = ((points[at] - self.shift) @ roots).transpose(1, 0, 2), 0.0
+            if mixed and groups:
+                own = groups.take(at)
+                spreads = spreads + self.sign * (own.sparse() @ mixed.dense_effect_root)[:, None]
+                within = mixed.elimination.unit_variances(own)[:, None] * slopes[at].sum(axis=2) ** 2
+            return np.sqrt(np.square(slopes[at] @ spreads).sum(axis=2) + within)
+
+        return np.vstack([slopes[:0, :, 0], *each_block(of_block, (len(rows), len(self.root)))])
+
+    def basis_terms(self, design: Design) -> list[Term]:
+        return super().basis_terms(design) or list(design.terms)
+
+    def basis_rates(self, rows: DesignRows, rates: Mapping[str, Any]) -> Callable[[Any], Matrix] | None:
+        return basis_rates(BasisPoints.at(rows, self.terms), rates) if self.terms else None
+
+    def table_rows(self) -> dict[str, str | float]:
+        return super().table_rows() | (self.mixed.table_rows() if self.mixed else {})
+
+    def reported(self, root: Matrix) -> Matrix:
+        """From a root of the covariance of the estimates, one of the reported coefficients'."""
+        return reported_rows(self.link, self.shift, root)
+
+
+def probability_limits(p: Matrix, half: Matrix) -> tuple[Matrix, Matrix]:
+    """Limits for each row's probabilities. They are made on the logit scale, and so stay between 0 and 1."""
+    rest = p @ (1 - np.eye(p.shape[1]))  # 1 - p would round a near certainty
+    with np.errstate(divide="ignore", invalid="ignore"):
+        centre, reach = np.log(p / rest), half / (p * rest)
+        return expit(centre - reach), expit(centre + reach)
+
+
+def reported_rows(link: ClassLink, shift: Vector, matrix: Matrix) -> Matrix:
+    """A row for each reported coefficient, from one for each estimate of each linear predictor in turn.
+
+    The cumulative logits share their slopes, which are reported with the other sign, before the cut-points.
+    """
+    parts = [unshift(part, shift) for part in np.split(matrix, len(matrix) // len(shift))]
+    return np.vstack([-parts[0][1:], *(part[:1] for part in parts)] if link == "cumulative logit" else parts)
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,11 +24,10 @@ from formulasmooth._report import degrees
 from formulasmooth._smoothing.covariance import cluster_sums
 from formulasmooth._state.correlated import series_of
 from formulasmooth._state.equations import Equations, Sandwich
-from formulasmooth._state.fit import FitState
+from formulasmooth._state.fit import FitState, RegressionState
 from formulasmooth._state.likelihood import FittedRows
-from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.source import InMemory, RowSource
-from formulasmooth._state.workings import EffectsOnRows
+from formulasmooth._state.statistics import EffectsOnRows
 
 MOST_WAYS = 8  # each further way doubles the work, and a longer list of text is a label for each row
 ROUNDING = 1e-10  # a negative eigenvalue this small beside the largest is zero but for rounding error

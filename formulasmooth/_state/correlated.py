@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from formulasmooth._base import Matrix, Undefined, Vector, cached
-from formulasmooth._engine.mixed.correlated import CorrelatedFit
-from formulasmooth._families.distribution import Distribution
+from formulasmooth._engine.mixed.profiled import CorrelatedFit
+from formulasmooth._families.density import Distribution
 from formulasmooth._numerics.correlations import Series
 from formulasmooth._smoothing import one_minus
 from formulasmooth._state.fit import FitState

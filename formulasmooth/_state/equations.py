@@ -16,11 +16,11 @@ from formulasmooth._base import Error, Mask, Matrix, Positions, Vector, require_
 from formulasmooth._engine import PenalisedFit, ResponseRows
 from formulasmooth._numerics import BlockColumns, column_norms, triangle_of, unshift
 from formulasmooth._smoothing import LeastSquares, Scores
-from formulasmooth._smoothing.least_squares import Oblique
+from formulasmooth._smoothing.basis import Oblique
+from formulasmooth._state.fit import RegressionState
 from formulasmooth._state.likelihood import FittedRows
-from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.source import InMemory
-from formulasmooth._state.workings import EffectsOnRows, RandomEffects
+from formulasmooth._state.statistics import EffectsOnRows, RandomEffects
 
 RowsOn = Callable[[InMemory], ResponseRows]
 LinearMap = Callable[[Matrix], Matrix]

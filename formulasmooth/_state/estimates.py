@@ -9,7 +9,7 @@ from scipy.special import stdtr, stdtrit
 
 from formulasmooth._base import Matrix, Undefined, Vector, cached, proportion
 from formulasmooth._numerics import column_norms
-from formulasmooth._state.class_predictor import LinearClasses
+from formulasmooth._state.classifier import LinearClasses
 from formulasmooth._state.covariance import OWN_COVARIANCE, CovarianceChoice, sandwich
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.method import Feature

@@ -1,6 +1,5 @@
 """A generalised linear likelihood at its maximum, where the fit is a smoother of the working response."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Generic
@@ -38,7 +37,7 @@ def null_deviance(problem: Problem, without_terms: Callable[[], float]) -> float
             return problem.fit(np.arange(1)).deviance
         except NotConverged:
             warn("The fit of the intercept and offset alone did not converge, so null_deviance is NaN.")
-            return math.nan
+            return np.nan
     return 0.0 if problem.intercept and totals.least == totals.greatest else without_terms()
 
 

@@ -10,8 +10,8 @@ from formulasmooth._base import Matrix, Positions, Vector, require_memory
 from formulasmooth._numerics import run_blocks, unshift
 from formulasmooth._smoothing import LeastSquares, criteria, influence, one_minus
 from formulasmooth._state.estimates import Estimates
+from formulasmooth._state.fit import RegressionState
 from formulasmooth._state.likelihood import FittedRows
-from formulasmooth._state.regression import RegressionState
 
 
 def influence_table(state: RegressionState, rows: FittedRows) -> pd.DataFrame:

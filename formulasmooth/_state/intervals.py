@@ -3,7 +3,6 @@
 The places are chosen so that the order of the rows plays no part.
 """
 
-import math
 from numbers import Real
 from typing import Any
 
@@ -17,8 +16,7 @@ from formulasmooth._formula.weights import as_weights
 from formulasmooth._smoothing import bands
 from formulasmooth._smoothing.knn import TunableKnn
 from formulasmooth._smoothing.thinning import GOLDEN
-from formulasmooth._state.fit import FitState
-from formulasmooth._state.regression import RegressionState
+from formulasmooth._state.fit import FitState, RegressionState
 from formulasmooth._state.source import InMemory
 
 POINTS_PER_DF = 200  # along one predictor, more would add nothing to the largest error
@@ -49,7 +47,7 @@ def local_variance(state: RegressionState, rows: DesignRows, fit: Vector) -> tup
     squares = (state.statistics.rstandard(state.rows) * state.sigma) ** 2
     known = np.flatnonzero(np.isfinite(squares))
     if not (len(known) and len(rows)):
-        return np.full(len(rows), 0.0 if state.sigma == 0 else math.nan), state.df_residual
+        return np.full(len(rows), 0.0 if state.sigma == 0 else np.nan), state.df_residual
     x = places(state.frame.rows, state.rows.linear_predictor)[known]
     most = len(x) if x.shape[1] == 1 else min(len(x), MOST_NEIGHBOURS)
     count = min(most, max(FEWEST_NEIGHBOURS, round(len(x) ** 0.6)))  # it grows, but more slowly than the rows

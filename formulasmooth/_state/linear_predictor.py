@@ -8,10 +8,9 @@ from formulasmooth._base import Mask, Matrix, Points, Positions, Vector
 from formulasmooth._formula import DesignRows
 from formulasmooth._numerics import run_blocks, triangle_of
 from formulasmooth._smoothing import Smoother, linear_values
-from formulasmooth._state.fit import PartColumns
+from formulasmooth._state.fit import PartColumns, RegressionState
 from formulasmooth._state.likelihood import FittedRows
 from formulasmooth._state.predictor import SlopeRule
-from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.reliability import warn_if_exploding, warn_if_missing, warn_if_undetermined
 
 ALWAYS_WATCHED = 20_000  # with more rows, a lazy method checks only predictions outside the range of y

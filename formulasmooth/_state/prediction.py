@@ -1,6 +1,5 @@
 """A regression's predictions and intervals, as labelled tables."""
 
-import math
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, cast
 
@@ -17,12 +16,11 @@ from formulasmooth._smoothing import bands, thinning
 from formulasmooth._smoothing.protocol import BLOCK_NUMBERS
 from formulasmooth._state import intervals, linear_predictor as estimates
 from formulasmooth._state.covariance import OWN_COVARIANCE, CovarianceChoice, robust_sandwich, sandwich
-from formulasmooth._state.fit import FitState, parts_of
+from formulasmooth._state.fit import FitState, RegressionState, parts_of
 from formulasmooth._state.linear_predictor import Variance
 from formulasmooth._state.method import Feature
 from formulasmooth._state.predictor import SlopeRule
 from formulasmooth._state.random_columns import with_new_levels
-from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.reliability import within_range
 from formulasmooth._state.source import InMemory, in_place
 
@@ -64,7 +62,7 @@ def predict(
     slope = state.predictor.slope_rule(state.design, derivative, type == "response") if sloped else None
     if interval == "simultaneous" or (interval == "prediction" and robust):
         state.source.collect()  # these need all the rows, and must refuse now and not in a worker
-    variance, df = (Variance(robust=robust), state.statistics.dispersion_df) if interval else (None, math.nan)
+    variance, df = (Variance(robust=robust), state.statistics.dispersion_df) if interval else (None, np.nan)
     has_root = type == "terms" or Feature.PREDICTION_COVARIANCE not in state.method.lacks
     if robust and state.coefficients and has_root:
         root, _, df, *_ = robust_sandwich(state)

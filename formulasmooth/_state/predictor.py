@@ -1,6 +1,5 @@
 """The predictor gives a fit's value at any rows. A live fit predicts with it, and a saved fit stores it."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
@@ -90,7 +89,7 @@ class Predictor:
     coefficients: Coefficients | None = None
     labels: Labels | None = None  # if the response is a class
     relations: Relations | None = None  # among the columns of the model matrix, if some are aliased
-    df: float = math.inf  # behind the dispersion; they are infinite if it is known
+    df: float = np.inf  # behind the dispersion; they are infinite if it is known
     holds_rows: ClassVar[bool] = False  # if so, a file holds the rows in its place, and it is made again
 
     def probe(self, rows: DesignRows) -> list[Matrix]:

@@ -10,9 +10,9 @@ from pandas.util import hash_array, hash_pandas_object
 
 from formulasmooth._base import Error, Matrix, Undefined, Vector, are_whole, require_memory
 from formulasmooth._base.errors import whole
+from formulasmooth._state.fit import RegressionState
 from formulasmooth._state.likelihood import FittedRows
 from formulasmooth._state.method import Feature
-from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.source import InMemory
 
 FARTHEST = 37.5  # a normal score beyond this has a chance that underflows

@@ -3,7 +3,6 @@
 import copy
 import inspect
 import json
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sized
 from dataclasses import dataclass, field, replace
@@ -233,7 +232,7 @@ class InMemory(RowSource):
     @cached  # type: ignore[misc]
     def totals(self) -> Totals:
         if not (self.frame.weighted and self.n):
-            return Totals(float(self.n), 0.0, 1.0 if self.n else math.inf, 1.0 if self.n else 0.0)
+            return Totals(float(self.n), 0.0, 1.0 if self.n else np.inf, 1.0 if self.n else 0.0)
         weights = self.frame.weights
         return Totals(float(weights.sum()), float(np.log(weights).sum()), weights.min(), weights.max())
 

@@ -16,10 +16,9 @@ from formulasmooth._formula import Design, DesignRows, ModelFrame, Smooth
 from formulasmooth._numerics import each_block, stack, triangle_of
 from formulasmooth._numerics.qr import WIDE
 from formulasmooth._smoothing import recalled, squared_lengths, weighted_gram
-from formulasmooth._terms.bases.build import basis_of, read_knots
+from formulasmooth._terms.bases.build import SQUARE_COPIES, Eliminated, basis_of, read_knots
 from formulasmooth._terms.bases.piecewise import is_compiled
 from formulasmooth._terms.bases.protocol import Functions, RowsElsewhere, evaluate
-from formulasmooth._terms.bases.random_effects import SQUARE_COPIES, Eliminated
 
 DEPENDENT = np.finfo(float).eps ** 0.5  # mgcv's limit on what is left of a column, beside the longest
 

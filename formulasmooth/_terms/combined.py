@@ -13,7 +13,7 @@ from formulasmooth._formula import DesignRows
 from formulasmooth._numerics import BlockColumns, GroupColumns, spans_of
 from formulasmooth._numerics.elimination import cross_products
 from formulasmooth._terms.additive import BasisPoints, PenalisedTerm
-from formulasmooth._terms.bases.random_effects import Eliminated
+from formulasmooth._terms.bases.build import Eliminated
 from formulasmooth._terms.grouped import Layout, MixedBasis, Rotation
 
 

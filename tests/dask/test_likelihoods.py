@@ -73,8 +73,8 @@ def test_the_passes_are_few_and_a_summary_takes_one(parts, passes):
 @pytest.mark.parametrize("limit", ["STANDARD_ERRORS", "LIKELY_SIZE"])
 @pytest.mark.usefixtures("in_this_thread")
 def test_quartiles_stay_exact_if_a_bracket_misses_or_overflows(limit, outcomes, parts, passes, monkeypatch):
-    monkeypatch.setattr(f"formulasmooth._dask.quantiles.{limit}", 0)
-    monkeypatch.setattr("formulasmooth._dask.quantiles.SKETCH_SIZE", 32)
+    monkeypatch.setattr(f"formulasmooth._dask.sample.{limit}", 0)
+    monkeypatch.setattr("formulasmooth._dask.sample.SKETCH_SIZE", 32)
     ours, expected = (fs.lm("amount ~ x", data)._state.statistics for data in (parts, outcomes))
     passes.clear()
     for name in ("hat", "residuals"):

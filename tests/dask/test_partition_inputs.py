@@ -8,7 +8,7 @@ import pytest
 from pandas.testing import assert_frame_equal, assert_series_equal
 
 import formulasmooth as fs
-from formulasmooth._dask import quantiles as selection
+from formulasmooth._dask import sample as selection
 
 
 def as_they_are(parts):

@@ -23,7 +23,7 @@ from formulasmooth._formula.functions import splines
 from formulasmooth._loading.tags import PREDICTORS
 from formulasmooth._models.absorbed import absorber
 from formulasmooth._models.quantile import model as quantile
-from formulasmooth._models.spline import smoother as spline_smoother
+from formulasmooth._models.spline import model as spline_smoother
 from formulasmooth._saving.codec import RECORDS as TAGS
 from formulasmooth._state.source import Call
 from formulasmooth._state.statistics import Statistics

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import formulasmooth as fs
-from formulasmooth._smoothing import least_squares, thinning
+from formulasmooth._smoothing import basis, thinning
 from formulasmooth._tools.inference import curve_test
 from formulasmooth._tools.inference.curve_test import chance_negative
 
@@ -71,5 +71,5 @@ def test_a_wide_model_matrix_is_never_held_whole(monkeypatch):
     state = fs.lm("y ~ x + g", skewed())._state
     arguments = [state.smoother], np.arange(N), state.rows.hat
     assert len(thinning.thinned(*arguments)[1]) < N
-    monkeypatch.setattr(least_squares, "MOST_THINNED", 2 * thinning.FEWEST_KEPT, raising=False)
+    monkeypatch.setattr(basis, "MOST_THINNED", 2 * thinning.FEWEST_KEPT, raising=False)
     assert len(thinning.thinned(*arguments)[1]) == N

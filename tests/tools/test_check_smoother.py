@@ -8,10 +8,9 @@ import pytest
 import formulasmooth as fs
 from formulasmooth._models.local.locpoly import TunableLocpoly
 from formulasmooth._models.local.loess import TunableLoess
-from formulasmooth._models.spline.smoother import TunableSpline
+from formulasmooth._models.spline.model import TunableSpline
 from formulasmooth._smoothing.knn import TunableKnn
-from formulasmooth._smoothing.protocol import Smoother
-from formulasmooth._smoothing.tunable import Tunable
+from formulasmooth._smoothing.protocol import Smoother, Tunable
 from formulasmooth._tools.contract import check_smoother
 
 

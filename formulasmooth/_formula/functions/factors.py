@@ -11,9 +11,8 @@ import pandas as pd
 
 from formulasmooth._base import Error, Vector, listing, warn
 from formulasmooth._formula import values
-from formulasmooth._formula.blocks import Variable
+from formulasmooth._formula.blocks import Contrast, Variable, level_position, own_contrasts
 from formulasmooth._formula.columns import text_factor
-from formulasmooth._formula.contrasts import Contrast, level_position, own_contrasts
 from formulasmooth._formula.functions.operators import elementwise
 from formulasmooth._formula.functions.summaries import Transform, column, numeric
 from formulasmooth._formula.limits import MAX_COLUMNS, require_room

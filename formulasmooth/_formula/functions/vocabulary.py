@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from formulasmooth._base import Error, listing
-from formulasmooth._formula.contrasts import Contrast, own_contrasts, polynomial
+from formulasmooth._formula.blocks import Contrast, own_contrasts, polynomial
 from formulasmooth._formula.functions import factors, operators, splines, summaries, survival
 from formulasmooth._formula.language.syntax import Node
 from formulasmooth._formula.values import basis, vector

@@ -6,8 +6,14 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from formulasmooth._base import Error, cached
-from formulasmooth._formula.language.bars import Group, absorbed_groups, is_bar, random_groups, split_at_bar
-from formulasmooth._formula.language.expand import Expansion
+from formulasmooth._formula.language.expand import (
+    Expansion,
+    Group,
+    absorbed_groups,
+    is_bar,
+    random_groups,
+    split_at_bar,
+)
 from formulasmooth._formula.language.syntax import Node, as_term, name_node, read_formula, replace_dots
 
 SMOOTHS = ("s", "te", "ti")

@@ -13,15 +13,14 @@ import numpy as np
 
 from formulasmooth._base import Deferred, Matrix, Points, Positions, Vector, cached, require_memory
 from formulasmooth._formula import DesignRows, TermBlock
-from formulasmooth._models.absorbed.absorber import Absorber, dummies
+from formulasmooth._models.absorbed.absorber import Absorber, CodedRows, dummies, within
 from formulasmooth._models.absorbed.smoother import AbsorbedSmoother, AbsorbedSolution
-from formulasmooth._models.absorbed.within import CodedRows, within
 from formulasmooth._numerics import QRFactor, Solution, column_norms, origin, solve, unshift
 from formulasmooth._numerics.group_columns import BlockColumns, GroupColumns
 from formulasmooth._smoothing import LeastSquares, Smoother, Sweep, Where
 from formulasmooth._state import BasisPredictor, Coefficients, InMemory, Workings
+from formulasmooth._state.fit import RegressionState, state_of, statistics_of
 from formulasmooth._state.normal import aliasing_limits, reduce_rows, sparse_order
-from formulasmooth._state.regression import RegressionState, state_of, statistics_of
 
 MANY_LEVELS = 200  # with fewer, the QR decomposition of all the columns is about as quick
 MOST_OTHER_NUMBERS = 2**26  # the other columns are held whole, which at this size takes 0.5 GB

@@ -10,9 +10,9 @@ from formulasmooth._formula import DesignRows, Grouping
 from formulasmooth._models.absorbed.absorber import dummies, largest_first
 from formulasmooth._smoothing.basis import RELATION_TOLERANCE
 from formulasmooth._state import CovarianceChoice, Feature, LinearForm, sandwich
+from formulasmooth._state.fit import RegressionState
 from formulasmooth._state.marginal.sums import OnBasis, OnParts, Reader
 from formulasmooth._state.mixed import CombinedPredictor, require_absorbed_levels
-from formulasmooth._state.regression import RegressionState
 
 CANCELLED = 1e-12  # weights on the levels that add up to less than this in size are rounding error
 

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from formulasmooth._base import Deferred, Mask, Matrix, Points, Vector, cached, require_memory
-from formulasmooth._models.absorbed.absorber import Absorber, dummies
-from formulasmooth._models.absorbed.within import Within
+from formulasmooth._models.absorbed.absorber import Absorber, Within, dummies
 from formulasmooth._numerics import (
     BlockColumns,
     CrossProducts,
@@ -18,7 +17,7 @@ from formulasmooth._numerics import (
     column_norms,
 )
 from formulasmooth._smoothing import LeastSquares, Smoother, Sweep, Where, linear_values
-from formulasmooth._smoothing.least_squares import Oblique
+from formulasmooth._smoothing.basis import Oblique
 from formulasmooth._state import NormalRows
 
 TABLES = 5  # that ``effect_variances`` holds, each of all the levels by those after the first factor's

@@ -9,15 +9,14 @@ import pandas as pd
 from formulasmooth._base import Deferred, Mask, Matrix, Points, Positions, Vector, listing, warn
 from formulasmooth._base.memory import require_memory
 from formulasmooth._formula import DesignRows, Grouping
-from formulasmooth._models.absorbed.absorber import Absorber, dummies, dummies_of, largest_first
+from formulasmooth._models.absorbed.absorber import Absorber, CodedRows, dummies, dummies_of, largest_first
 from formulasmooth._models.absorbed.marginal import OnEffects
 from formulasmooth._models.absorbed.smoother import AbsorbedSmoother, AbsorbedSolution
-from formulasmooth._models.absorbed.within import CodedRows
 from formulasmooth._numerics import is_nested, split
 from formulasmooth._smoothing.basis import RELATION_TOLERANCE
 from formulasmooth._state import BasisPredictor, Coefficients, Feature, Method, SmootherEquations, Workings
+from formulasmooth._state.fit import RegressionState, predictor_fields, state_of, statistics_of
 from formulasmooth._state.mixed import require_absorbed_levels, with_first_levels_zero
-from formulasmooth._state.regression import RegressionState, predictor_fields, state_of, statistics_of
 
 NO_ROWS = "the fit dropped all the rows of their level, which the absorbed factors fit perfectly."
 AS_DUMMIES = "Write the factors as terms, as in 'y ~ x + factor(g)', in place of absorbing them."

@@ -14,7 +14,7 @@ from formulasmooth._numerics import QRFactor, Solution, each_block, origin, solv
 from formulasmooth._smoothing import linear_values, one_minus
 from formulasmooth._smoothing.classes import Rule, observation_weights
 from formulasmooth._state import Labels
-from formulasmooth._state.class_predictor import ClassPredictor, LinearClasses, QuadraticClasses
+from formulasmooth._state.classifier import ClassPredictor, LinearClasses, QuadraticClasses
 
 LEAST_AXIS = 1e-4  # as in MASS, an axis with less than this share of the first one's spread is dropped
 

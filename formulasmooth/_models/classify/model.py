@@ -11,14 +11,12 @@ import pandas as pd
 from formulasmooth._base import Deferred, Error, Positions, Vector, listing, one_of, require_known
 from formulasmooth._base.errors import is_number, refuse_unused
 from formulasmooth._base.public import respelt
-from formulasmooth._engine.mixed.approximation import read_quadrature
+from formulasmooth._engine.mixed.fitting import read_quadrature
 from formulasmooth._formula import Design, ModelFrame, Table
 from formulasmooth._models.classify.discriminant import Classes, Linear, Quadratic
-from formulasmooth._models.classify.likely import ClassEquations, GroupedClassEquations, Likely
-from formulasmooth._models.classify.odds import ODDS
-from formulasmooth._models.classify.parametric import Parametric
+from formulasmooth._models.classify.likely import ODDS, ClassEquations, GroupedClassEquations, Likely
+from formulasmooth._models.classify.parametric import Parametric, is_restricted, with_terms
 from formulasmooth._models.classify.result import ARGUMENTS, ClassifierFit
-from formulasmooth._models.classify.terms import is_restricted, with_terms
 from formulasmooth._models.knn.model import knn, tuned_knn
 from formulasmooth._models.local.locpoly import locpoly, tuned_locpoly
 from formulasmooth._models.local.loess import loess, tuned_loess
@@ -26,8 +24,13 @@ from formulasmooth._models.mixed.footing import by_one_approximation
 from formulasmooth._smoothing.classes import Rule, Smoothed, indicators, listed_out
 from formulasmooth._smoothing.tuning import Tuned
 from formulasmooth._state import Call, Feature, FitState, Footing, InMemory, Labels, Method, TermTest, Tuning
-from formulasmooth._state.class_predictor import ClassPredictor, LinearClasses, LocalClasses
-from formulasmooth._state.classifier import ClassifierState, ClassWorkings
+from formulasmooth._state.classifier import (
+    ClassifierState,
+    ClassPredictor,
+    ClassWorkings,
+    LinearClasses,
+    LocalClasses,
+)
 from formulasmooth._state.marginal.sums import OnClasses, OnScores
 from formulasmooth._state.normal import aliasing_limits, project
 from formulasmooth._state.statistics import NominalFamily, Statistics

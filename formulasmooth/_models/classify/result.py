@@ -12,7 +12,7 @@ from formulasmooth._base import CovarianceName, Matrix, Positions, Undefined, re
 from formulasmooth._base.errors import Error, listing, one_of, proportion, refuse_unused, whole
 from formulasmooth._formula import Table
 from formulasmooth._models.classify import report
-from formulasmooth._models.classify.odds import ODDS
+from formulasmooth._models.classify.likely import ODDS
 from formulasmooth._models.mixed.result import MixedFit
 from formulasmooth._report import Block, Facts, Summary, TableBlock, degrees, number, printed
 from formulasmooth._results import basis, coefficients
@@ -29,8 +29,7 @@ from formulasmooth._state import (
     in_place,
     predictor_of,
 )
-from formulasmooth._state.class_predictor import LinearClasses, probability_limits
-from formulasmooth._state.classifier import ClassifierState
+from formulasmooth._state.classifier import ClassifierState, LinearClasses, probability_limits
 from formulasmooth._state.random_columns import with_new_levels
 from formulasmooth._state.statistics import Statistics
 

@@ -1,6 +1,5 @@
 """Kernel density estimation, and its result."""
 
-import math
 from collections.abc import Mapping, Sequence
 from functools import partial
 from numbers import Real
@@ -192,7 +191,7 @@ def _in_order(argument: str, value: Any, names: Sequence[str]) -> Any:
 
 def _limits(bounds: Any, names: Sequence[str], x: Matrix, index: pd.Index) -> Matrix:
     """A row of two limits for each variable, which the data must respect."""
-    limits = np.tile([-math.inf, math.inf], (len(names), 1))
+    limits = np.tile([-np.inf, np.inf], (len(names), 1))
     if bounds is None:
         return limits
     pairs = _in_order("bounds", bounds, names)

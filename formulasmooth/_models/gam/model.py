@@ -20,8 +20,8 @@ from formulasmooth._engine.separation import with_infinities
 from formulasmooth._families import Family, read_response, response_rows, with_parts
 from formulasmooth._families.names import family_named
 from formulasmooth._formula import Design, ModelFrame
+from formulasmooth._models.absorbed.absorber import refuse_explained_smooths
 from formulasmooth._models.absorbed.perfect import counts_trials, refuse_few_trials
-from formulasmooth._models.absorbed.within import refuse_explained_smooths
 from formulasmooth._models.gam.combined import combined_gam
 from formulasmooth._models.gam.criterion import reported_score
 from formulasmooth._models.gam.fitting import (
@@ -34,8 +34,14 @@ from formulasmooth._models.gam.fitting import (
 from formulasmooth._models.gam.inference import Inference, random_columns
 from formulasmooth._models.gam.notes import certain_rows, fit_warnings
 from formulasmooth._models.gam.result import AdditiveFit, variance_sums
-from formulasmooth._models.gam.smoothers import Additive
-from formulasmooth._models.gam.state import fletcher, log_likelihood, method_of, residual_df, skewness_sum
+from formulasmooth._models.gam.smoothers import (
+    Additive,
+    fletcher,
+    log_likelihood,
+    method_of,
+    residual_df,
+    skewness_sum,
+)
 from formulasmooth._models.glm.overdispersion import dispersion_sums
 from formulasmooth._models.joint.combined import informative
 from formulasmooth._models.solved import workings_of
@@ -44,9 +50,9 @@ from formulasmooth._numerics.rank import DOUBLE_LIMIT
 from formulasmooth._smoothing import recalled
 from formulasmooth._state import Call, Coefficients, InMemory, Likelihood, NormalErrors, RowSource, Workings
 from formulasmooth._state.additive import AdditivePredictor, curve_of
+from formulasmooth._state.fit import RegressionState, predictor_fields, state_of, statistics_of
 from formulasmooth._state.generalised import GlmLikelihood, Maximised, problem_of
 from formulasmooth._state.normal import aliasing_limits, warn_if_doubtful
-from formulasmooth._state.regression import RegressionState, predictor_fields, state_of, statistics_of
 from formulasmooth._terms.additive import BasisPoints, build_basis
 from formulasmooth._terms.bases.build import read_knots
 from formulasmooth._terms.grouped import require_estimable, require_mixed_outcomes

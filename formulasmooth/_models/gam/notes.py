@@ -1,6 +1,5 @@
 """What an additive model's user is told of its fit: warnings, notes, and the check of each basis."""
 
-import math
 from typing import cast
 
 import numpy as np
@@ -12,8 +11,8 @@ from formulasmooth._families.links import EPS
 from formulasmooth._models.glm.result import poisson_limit_notes, separation_note
 from formulasmooth._report import counted, number
 from formulasmooth._state import FittedRows, Workings, terms_of
+from formulasmooth._state.fit import RegressionState
 from formulasmooth._state.generalised import GlmLikelihood, GlmRows
-from formulasmooth._state.regression import RegressionState
 from formulasmooth._terms.additive import PenalisedTerm
 from formulasmooth._terms.bases.protocol import evaluate
 
@@ -95,7 +94,7 @@ def basis_check(state: RegressionState, draws: int, seed: int) -> pd.DataFrame:
     residuals, values = state.rows.deviance_residuals[rows], state.frame.rows.values
     factors, found = {factor.name for factor in state.design.factors}, {}
     for term, reported in zip(terms_of(state), state.coefficients.smooths, strict=True):
-        index = p_value = math.nan
+        index = p_value = np.nan
         if factors.isdisjoint(term.variables) and residuals.any():
             x = np.column_stack([values[name][rows] for name in term.variables])
             if term.smooth.kind != "s" and x.shape[1] > 1:

@@ -27,7 +27,7 @@ from formulasmooth._models.joint.state import at_estimates
 from formulasmooth._numerics import each_block, gram_triangle, spans_of
 from formulasmooth._smoothing import recalled
 from formulasmooth._terms.additive import BasisPoints
-from formulasmooth._terms.bases.random_effects import Eliminated
+from formulasmooth._terms.bases.build import Eliminated
 from formulasmooth._terms.combined import CombinedBasis, with_columns
 from formulasmooth._terms.grouped import LEAST_SD, Layout, Placement
 from formulasmooth._terms.penalties import Penalties

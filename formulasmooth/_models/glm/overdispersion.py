@@ -1,6 +1,5 @@
 """The notes that counts or proportions vary more than their family allows, or have more zeros."""
 
-import math
 from typing import cast
 
 import numpy as np
@@ -14,7 +13,7 @@ from formulasmooth._families.links import EPS
 from formulasmooth._models.joint.rows import JointRows
 from formulasmooth._report import number
 from formulasmooth._state import FittedRows, RowSource, Workings
-from formulasmooth._state.regression import RegressionState
+from formulasmooth._state.fit import RegressionState
 from formulasmooth._state.simulation import WHOLE
 
 LEAST_DISPERSION = 1.25  # below this the standard errors are off by a tenth at most, which needs no remedy
@@ -74,7 +73,7 @@ def _zero_sums(workings: Workings, rows: FittedRows) -> Vector:
     if not _models_counts(family := workings.family) or workings.source.witnesses.y.min() > 0:
         return np.zeros(5)
     sizes, copies = rows.sizes, _copies(workings.source, rows)
-    mu, theta = sizes * rows.fitted, sizes * family.constants.get("theta", math.inf)
+    mu, theta = sizes * rows.fitted, sizes * family.constants.get("theta", np.inf)
     if family.is_joint and family.parameters:
         theta = cast(JointFamily, family).arguments(cast(JointRows, rows).eta)[1]
     odds = mu / theta  # the variance over the mean, less 1
@@ -100,7 +99,7 @@ def _spread_notes(state: RegressionState, sums: Vector, remedy: str) -> list[str
     if not used_copies:
         return []
     share = 1 - state.edf / copies
-    dispersion = squares / (share * copies) if share else math.nan
+    dispersion = squares / (share * copies) if share else np.nan
     if not dispersion > LEAST_DISPERSION:
         return []
     scale = used_scales / used_copies

@@ -30,8 +30,8 @@ from formulasmooth._results.coefficients import as_ratios
 from formulasmooth._results.fit import Undefined
 from formulasmooth._results.regression import GLANCE
 from formulasmooth._state import CovarianceChoice, Estimates, FittedRows, Workings
+from formulasmooth._state.fit import RegressionState
 from formulasmooth._state.generalised import GlmLikelihood
-from formulasmooth._state.regression import RegressionState
 
 
 def deviance_blocks(state: RegressionState, dropped: Sequence[str], iterations: int) -> list[Block]:

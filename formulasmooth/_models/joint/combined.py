@@ -18,8 +18,8 @@ from formulasmooth._numerics import column_norms
 from formulasmooth._smoothing import Relations
 from formulasmooth._state import Coefficients, RandomColumns, RowEquations
 from formulasmooth._state.additive import AdditivePredictor, curve_of
+from formulasmooth._state.fit import RegressionState
 from formulasmooth._state.mixed import CombinedPredictor, MixedPredictor
-from formulasmooth._state.regression import RegressionState
 from formulasmooth._terms.combined import CombinedBasis, with_columns
 from formulasmooth._terms.grouped import Rotation
 

@@ -16,10 +16,8 @@ from formulasmooth._engine.objective import LinearPredictor, Objective, unless_o
 from formulasmooth._engine.rows import PILOT_ROWS, Submatrix, pilot_rows
 from formulasmooth._families import Family, JointFamily, response_rows
 from formulasmooth._families.joint import joint
-from formulasmooth._models.absorbed.absorber import Absorber, dummies_of
-from formulasmooth._models.absorbed.within import refuse_explained, within
-from formulasmooth._models.joint.axes import PartAxes, joined, part_axes
-from formulasmooth._models.joint.starts import starting_means, starts
+from formulasmooth._models.absorbed.absorber import Absorber, dummies_of, refuse_explained, within
+from formulasmooth._models.joint.axes import PartAxes, joined, part_axes, starting_means, starts
 from formulasmooth._numerics import QRFactor, by_factor, each_block, reduce
 from formulasmooth._numerics.qr import merge
 from formulasmooth._smoothing import Relations, recalled

@@ -16,10 +16,10 @@ from formulasmooth._numerics import each_block
 from formulasmooth._smoothing import bands, squared_lengths
 from formulasmooth._state import InMemory, Predictions, Variance, canonical_order, predictor_of, require_seen
 from formulasmooth._state.additive import AdditivePredictor, SlopePoints
+from formulasmooth._state.fit import RegressionState
 from formulasmooth._state.intervals import band_rows
 from formulasmooth._state.prediction import no_prediction_interval, on_response_scale, with_limits
 from formulasmooth._state.quantities import PART_TYPES, Quantity, slope_terms
-from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.reliability import warn_if_undetermined, within_range
 
 

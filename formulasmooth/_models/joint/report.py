@@ -1,6 +1,5 @@
 """The blocks of a joint fit's summary, laid out as glmmTMB's are, and its notes on estimates at a limit."""
 
-import math
 from typing import cast
 
 import numpy as np
@@ -13,13 +12,13 @@ from formulasmooth._report import Block, TableBlock, Text, number
 from formulasmooth._report.summary import coefficient_table, with_one_legend
 from formulasmooth._state import Estimates, parts_of
 from formulasmooth._state.additive import AdditivePredictor
-from formulasmooth._state.regression import RegressionState
+from formulasmooth._state.fit import RegressionState
 
 TITLES = {"": "Conditional", "zero": "Zero-inflation", "hurdle": "Hurdle", "dispersion": "Dispersion"}
 AT_LIMIT = 40.0  # the linear predictor of a part that is at its limit in every row; its inverse logit is 1
 POISSON = "The counts vary no more than Poisson counts, so theta is infinite and this is the Poisson fit."
 OF_CONSTANTS = {
-    ("theta", math.inf): f'{POISSON} Use family="poisson".',
+    ("theta", np.inf): f'{POISSON} Use family="poisson".',
     ("theta", 0.0): "The positive counts are so skewed that theta goes to 0, and the mean before truncation "
     "with it. They then have the logarithmic distribution, and the slopes and predictions are its own.",
     ("power", POWER.least): f"The power is at its lower bound, {POWER.least}, as it is for counts. For "
@@ -28,7 +27,7 @@ OF_CONSTANTS = {
     'Use "gamma", with hurdle= for any zeros.',
 }
 OF_TAILS = {  # these are ordinary outcomes, which need no warning
-    ("df", math.inf): "The tails are no heavier than normal ones, so df is infinite: this is the normal fit.",
+    ("df", np.inf): "The tails are no heavier than normal ones, so df is infinite: this is the normal fit.",
     ("df", DF.least): f"The tails are so heavy that df is at its lower bound, {DF.least}.",
 }
 OF_PARTS = {
@@ -69,7 +68,7 @@ def constant_errors(state: RegressionState) -> dict[str, float]:
     predictor, out = cast(AdditivePredictor, state.predictor), {}
     places = dict(predictor.places)
     for own in state.family.parameters:
-        if own.least < state.family.constants.get(own.name, math.nan) < own.most:
+        if own.least < state.family.constants.get(own.name, np.nan) < own.most:
             slope = own.slopes(predictor.estimates[places[own.name]])[0].item()
             out[own.name] = slope * float(np.linalg.norm(predictor.root[places[own.name]]))
     return {name: error for name, error in out.items() if error > 0}

@@ -1,6 +1,5 @@
 """The rows of a joint fit: their shares of the information, their residuals and their influence."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import cast
@@ -226,6 +225,6 @@ class JointLikelihood(Likelihood):
         objective = objective_on(source, lambda part: without_terms(fitted(part)))
         start = np.where(np.arange(width) < free[0], level / self.model.unit, 0.0)
         if not (null := PenalisedFit.at(objective, Shrinkage(np.zeros(width)), start)):
-            return math.nan
+            return np.nan
         rise = (null if averaged else ascend(null)[0]).deviance - self.fit.sums.deviance
         return float(deviance + family.scale * rise)

@@ -1,6 +1,5 @@
 """From the maximum of a joint likelihood to the state of a fit."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, cast
@@ -22,8 +21,8 @@ from formulasmooth._models.joint.rows import ExpectedInformation, JointLikelihoo
 from formulasmooth._numerics import CrossProducts, column_norms
 from formulasmooth._state import Coefficients, Feature, InMemory, Method, RowEquations, TermTest, Workings
 from formulasmooth._state.additive import AdditivePredictor, curve_of
+from formulasmooth._state.fit import RegressionState, state_of, statistics_of
 from formulasmooth._state.mixed import CombinedPredictor, MixedPredictor
-from formulasmooth._state.regression import RegressionState, state_of, statistics_of
 from formulasmooth._state.statistics import column_means
 from formulasmooth._terms.grouped import MixedBasis, PrincipalAxes
 
@@ -182,7 +181,7 @@ def joint_predictor(model: JointModel, found: Maximum, fit: PenalisedFit) -> Add
         "shift": np.zeros(len(model.axes)),
         "estimates": coefficients.basis_estimates,
         "covariance": Deferred(lambda: model.axes[:, : len(along.value)] @ along.value),
-        "df": math.inf,
+        "df": np.inf,
         "relations": model.relations(),
         "terms": model.terms,
         "link": model.family.link,

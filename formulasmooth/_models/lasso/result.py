@@ -14,7 +14,7 @@ from formulasmooth._report.summary import quartile_table, quartiles
 from formulasmooth._results.basis import BasisFit
 from formulasmooth._results.summary_blocks import leverage_summary, residual_summary
 from formulasmooth._state import CoefficientPath, CovarianceChoice, Feature, InMemory
-from formulasmooth._state.regression import RegressionState
+from formulasmooth._state.fit import RegressionState
 
 COPIES = 7  # of the model matrix: two of all the rows, and those of the folds in hand
 HOW = {"cv": "least cross-validated error", "cv1se": "largest within one standard error of the least"}

@@ -19,7 +19,7 @@ from formulasmooth._results.regression import GLANCE
 from formulasmooth._results.summary_blocks import residual_summary
 from formulasmooth._smoothing import LeastSquares, criteria
 from formulasmooth._state import CovarianceChoice, Estimates, Feature
-from formulasmooth._state.regression import RegressionState
+from formulasmooth._state.fit import RegressionState
 
 WEAK_F = 10  # Staiger and Stock's (1997) rule: below it, the bias passes a tenth of that of least squares
 

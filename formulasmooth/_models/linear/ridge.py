@@ -11,7 +11,7 @@ import pandas as pd
 
 from formulasmooth._base import Error, Matrix, Points, Positions, TuningRule, Vector, cached
 from formulasmooth._base.errors import is_number
-from formulasmooth._models.linear.reduction import reduced, refined_estimates, row_order
+from formulasmooth._models.linear.lm import reduced, refined_estimates, row_order
 from formulasmooth._models.solved import workings_of
 from formulasmooth._numerics import Path, QRFactor, column_norms, each_block, reduce, solve, unshift
 from formulasmooth._numerics.rank import DOUBLE_LIMIT
@@ -30,11 +30,11 @@ from formulasmooth._smoothing import (
 )
 from formulasmooth._smoothing.automatic import Observations, tune_on
 from formulasmooth._smoothing.irregular import has_ties
-from formulasmooth._smoothing.tunable import Directions, exact_error
+from formulasmooth._smoothing.protocol import Directions, exact_error
 from formulasmooth._smoothing.tuning import AUTO, Tuned, tune
 from formulasmooth._state import CoefficientPath, Coefficients, Feature, InMemory, Method, RowSource, Tuning
+from formulasmooth._state.fit import RegressionState, basis_state
 from formulasmooth._state.normal import aliasing_limits
-from formulasmooth._state.regression import RegressionState, basis_state
 
 ROWS_PER_COLUMN = 20  # with more, even no penalty overfits little, so repeated rows cannot do much harm
 PATH_STEPS = 100  # enough for the plot of the path to look smooth

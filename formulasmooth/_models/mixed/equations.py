@@ -20,7 +20,7 @@ from formulasmooth._numerics.nested import penalised_products
 from formulasmooth._smoothing import Scores
 from formulasmooth._state import FittedRows, InMemory, SmootherEquations, predictor_of
 from formulasmooth._state.equations import Equations, GroupEffects, Sandwich
-from formulasmooth._state.regression import RegressionState
+from formulasmooth._state.fit import RegressionState
 
 STEP = 0.005  # in standard errors; a central difference errs by its square, and by the modes' error over it
 

@@ -15,7 +15,7 @@ from formulasmooth._numerics import GroupColumns, correlations, is_nested, reduc
 from formulasmooth._numerics.error_covariance import ErrorCovariance
 from formulasmooth._report import Block, Text, number
 from formulasmooth._state import InMemory
-from formulasmooth._state.regression import RegressionState
+from formulasmooth._state.fit import RegressionState
 
 NOT_INDEPENDENT = "Its errors are not independent with one variance. Use fs.cross_validate."
 MOST_VISITS = 30  # they have 435 correlations

@@ -1,6 +1,5 @@
 """Generalised estimating equations (Liang and Zeger 1986)."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, cast
@@ -10,27 +9,27 @@ import numpy as np
 from formulasmooth._base import Deferred, Error, Undefined, Vector, dot, progress, serial_blas
 from formulasmooth._base.public import FamilyName, LinkName
 from formulasmooth._engine import Estimate, GlmProblem, NotConverged, maximise
-from formulasmooth._engine.mixed.correlated import CorrelatedFit
+from formulasmooth._engine.mixed.profiled import CorrelatedFit
 from formulasmooth._families import read_response
 from formulasmooth._families.names import family_named
 from formulasmooth._models.glm.model import glm
 from formulasmooth._models.glm.result import GlmFit, family_block, options_for_update
 from formulasmooth._models.mixed.equations import WorkingEquations
 from formulasmooth._models.mixed.errors import correlation_blocks, edge_notes, error_statistics, errors_of
-from formulasmooth._models.mixed.likelihood import GroupedGlmLikelihood, GroupedGlmRows
 from formulasmooth._models.mixed.model import refuse_separation
 from formulasmooth._models.mixed.result import MixedFit
+from formulasmooth._models.mixed.smoothers import GroupedGlmLikelihood, GroupedGlmRows
 from formulasmooth._models.solved import solved_state, workings_of
 from formulasmooth._numerics import triangle_of
 from formulasmooth._numerics.group_columns import totals_by
 from formulasmooth._report import Block, Text, number
 from formulasmooth._results.basis import BasisFit
 from formulasmooth._smoothing import altered, recalling
-from formulasmooth._smoothing.least_squares import Oblique
+from formulasmooth._smoothing.basis import Oblique
 from formulasmooth._state import Call, Estimates, Feature, InMemory, Method, TermTest
 from formulasmooth._state.correlated import CorrelatedRows
+from formulasmooth._state.fit import RegressionState
 from formulasmooth._state.generalised import problem_of
-from formulasmooth._state.regression import RegressionState
 from formulasmooth._terms.grouped import Rotation
 
 MOST_STEPS = 100  # an ordinary fit takes about five
@@ -176,7 +175,7 @@ def _state(source: InMemory, problem: GlmProblem, start: Estimate) -> Regression
             score, information, deviances = problem.family.working(problem.y, eta)
             weights, residuals = problem.weights * information, score / information
             dispersion = dot(weights, residuals**2) / source.n
-        if not (0 < dispersion < math.inf and (weights > 0).all() and np.isfinite(deviances).all()):
+        if not (0 < dispersion < np.inf and (weights > 0).all() and np.isfinite(deviances).all()):
             raise NotConverged(NO_SOLUTION)
         correlation = errors.correlation.by_moments(residuals * np.sqrt(weights / dispersion))
         errors = replace(errors, correlation=correlation, offset=-np.log(weights) / 2)
@@ -191,8 +190,8 @@ def _state(source: InMemory, problem: GlmProblem, start: Estimate) -> Regression
     smoother = WorkingSmoother(plain, plain.root @ to_unit, duals @ to_unit, estimates)
     likelihood = WorkingLikelihood(problem, start, eta, CorrelatedFit(errors, Deferred(lambda: x @ to_unit)))
     scores = totals_by(series.codes, smoother.duals * residuals[:, None], len(series.sizes))
-    given = error_statistics(errors, {}) | {"dispersion": dispersion, "log_likelihood": math.nan}
+    given = error_statistics(errors, {}) | {"dispersion": dispersion, "log_likelihood": np.nan}
     workings = workings_of(source, METHOD, smoother, likelihood=likelihood)
     root, deviance = Deferred.of(smoother.root @ triangle_of(scores).T), dot(problem.weights, deviances)
     state = solved_state(workings, root, start.rank, deviance=deviance, **given)
-    return replace(state, predictor=replace(state.linear, df=math.inf))
+    return replace(state, predictor=replace(state.linear, df=np.inf))

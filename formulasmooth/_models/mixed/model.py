@@ -13,11 +13,9 @@ from formulasmooth._base import Deferred, Error, Vector, listing, one_of, serial
 from formulasmooth._base.public import FamilyName, LinkName
 from formulasmooth._engine import NotConverged, PenalisedFit, ResponseRows, Shrinkage
 from formulasmooth._engine.mixed import fitting
-from formulasmooth._engine.mixed.approximation import maximised, read_quadrature
-from formulasmooth._engine.mixed.correlated import CorrelatedProfile
-from formulasmooth._engine.mixed.fitting import VarianceSearch
+from formulasmooth._engine.mixed.fitting import VarianceSearch, maximised, read_quadrature
 from formulasmooth._engine.mixed.laplace import LaplaceDeviance
-from formulasmooth._engine.mixed.profiled import ProfiledDeviance
+from formulasmooth._engine.mixed.profiled import CorrelatedProfile, ProfiledDeviance
 from formulasmooth._engine.mixed.uncertainty import Satterthwaite, Variances
 from formulasmooth._engine.objective import LinearPredictor, unless_ones
 from formulasmooth._families import Family, Log, NegativeBinomial, read_response, with_parts
@@ -29,19 +27,23 @@ from formulasmooth._models.joint.state import Maximum, at_estimates, joint_state
 from formulasmooth._models.mixed.equations import GlsEquations, MarginalEquations
 from formulasmooth._models.mixed.errors import error_statistics, errors_of
 from formulasmooth._models.mixed.footing import by_maximum_likelihood, by_one_approximation
-from formulasmooth._models.mixed.likelihood import GroupedGlmLikelihood
 from formulasmooth._models.mixed.prediction import GroupPredictions, group_means
 from formulasmooth._models.mixed.result import MixedFit
-from formulasmooth._models.mixed.smoothers import GroupedEffects, GroupSmoother, PopulationSmoother
+from formulasmooth._models.mixed.smoothers import (
+    GroupedEffects,
+    GroupedGlmLikelihood,
+    GroupSmoother,
+    PopulationSmoother,
+)
 from formulasmooth._models.solved import reported, workings_of
 from formulasmooth._numerics import BlockColumns, column_norms, triangle_of
 from formulasmooth._smoothing import LeastSquares, recalled
 from formulasmooth._state import Call, Feature, InMemory, Likelihood, Method, NormalErrors, TermTest, predict
 from formulasmooth._state.correlated import CorrelatedErrors
+from formulasmooth._state.fit import RegressionState, predictor_fields, state_of, statistics_of
 from formulasmooth._state.generalised import problem_of
 from formulasmooth._state.mixed import MixedPredictor
 from formulasmooth._state.normal import project, warn_if_doubtful
-from formulasmooth._state.regression import RegressionState, predictor_fields, state_of, statistics_of
 from formulasmooth._state.statistics import PERFECT
 from formulasmooth._terms.grouped import MixedBasis, Rotation, require_estimable, require_mixed_outcomes
 

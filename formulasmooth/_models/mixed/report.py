@@ -12,7 +12,7 @@ from formulasmooth._models.mixed.effects import correlations, term_names
 from formulasmooth._report import Block, TableBlock, Text, together
 from formulasmooth._report.summary import quartile_table, quartiles
 from formulasmooth._state import Estimates, FitState, predictor_of
-from formulasmooth._state.regression import RegressionState
+from formulasmooth._state.fit import RegressionState
 
 MOST_CORRELATED = 12  # lme4 prints the correlations of no more fixed effects than this
 

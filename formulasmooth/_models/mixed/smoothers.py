@@ -8,12 +8,13 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from formulasmooth._base import Mask, Matrix, Vector, cached
-from formulasmooth._engine.mixed.correlated import CorrelatedFit
+from formulasmooth._engine.mixed.profiled import CorrelatedFit
 from formulasmooth._numerics import BlockColumns, CrossProducts, Elimination, by_factor, split, triangle_of
 from formulasmooth._numerics.nested import penalised_products
 from formulasmooth._smoothing import BasisSmoother, LeastSquares, Smoother, Sweep, Where
 from formulasmooth._state import FittedRows
 from formulasmooth._state.equations import GroupEffects
+from formulasmooth._state.generalised import GlmLikelihood, GlmRows
 
 
 class GroupSmoother(Smoother):
@@ -130,3 +131,27 @@ class PopulationSmoother(BasisSmoother):
         size, rank = self.groups.points.shape[1], self.fixed.root.shape[1]
         rows = [self.groups.row_weights(own) for own in np.eye(rank, size, size - rank)]
         return np.reshape(rows, (rank, len(self.weights)))
+
+
+class GroupedGlmRows(GlmRows):
+    @property
+    def hat(self) -> Vector:
+        return self.sweep.hat
+
+    @cached
+    def working_residuals(self) -> Vector:
+        return self.y + self.likelihood.problem.offset - self.linear_predictor
+
+
+@dataclass(frozen=True, eq=False)
+class GroupedGlmLikelihood(GlmLikelihood):
+    """The likelihood given the random effects. ``estimate`` is the fit without them, if there is one."""
+
+    rows_class = GroupedGlmRows
+    estimate: Any
+    conditional_eta: Vector
+    directions = None
+
+    @cached
+    def eta(self) -> Vector:
+        return self.conditional_eta

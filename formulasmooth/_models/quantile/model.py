@@ -43,8 +43,8 @@ from formulasmooth._state import (
     TermTest,
 )
 from formulasmooth._state.equations import Equations
+from formulasmooth._state.fit import RegressionState
 from formulasmooth._state.normal import ResidualRows
-from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.statistics import Statistics
 
 THROUGH = "A quantile fit passes through as many rows as it has coefficients, and the others only count"

@@ -39,7 +39,7 @@ from formulasmooth._state import (
     SmootherEquations,
     TermTest,
 )
-from formulasmooth._state.regression import RegressionState
+from formulasmooth._state.fit import RegressionState
 
 SHOWN = 5  # rows of least weight that the summary names
 FLAT = 1e-8  # the loss is flat in a direction with this share of the weighted fit's curvature

@@ -7,7 +7,7 @@ from scipy.linalg import block_diag
 
 from formulasmooth._base import Matrix, Positions, Vector, each, serial_blas
 from formulasmooth._numerics import Knots, Path, Places, triangle_of
-from formulasmooth._smoothing.tunable import Directions
+from formulasmooth._smoothing.protocol import Directions
 
 BLOCK_ROWS = 2**15  # One thread takes about this many rows at a time, so that its arrays stay in cache.
 FREE = 2  # The constant and the line go unpenalised.

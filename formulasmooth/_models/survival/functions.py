@@ -29,7 +29,7 @@ from formulasmooth._models.survival.risk_sets import (
 from formulasmooth._models.survival.state import fitted_state
 from formulasmooth._numerics import each_block
 from formulasmooth._state import Call, CovarianceChoice, InMemory, Sandwich, TermTest, sandwich
-from formulasmooth._state.regression import RegressionState
+from formulasmooth._state.fit import RegressionState
 
 
 def coxph(

@@ -1,6 +1,5 @@
 """Curves that are constant between times, and their product-limit estimates."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -91,7 +90,7 @@ class StepCurve(NamedTuple):
         """Where the curve is level at that very height, this is the middle of that stretch."""
         reached, passed = curve <= height + SAME_TIME, curve < height - SAME_TIME
         if not reached.any():
-            return math.nan
+            return np.nan
         return (self.times[reached.argmax()] + self.times[passed.argmax() if passed.any() else -1]) / 2
 
 

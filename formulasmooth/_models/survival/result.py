@@ -15,8 +15,13 @@ from formulasmooth._models.mixed.report import random_block, singular_notes
 from formulasmooth._models.survival.predicted import curves_of
 from formulasmooth._models.survival.product_limit import ESTIMATES, QUANTILES, read_shares, read_times
 from formulasmooth._models.survival.proportional import proportional_hazards
-from formulasmooth._models.survival.rows import concordance_of, likelihood_of, risks_of, warn_if_not_counts
-from formulasmooth._models.survival.state import infinite_notes
+from formulasmooth._models.survival.state import (
+    concordance_of,
+    infinite_notes,
+    likelihood_of,
+    risks_of,
+    warn_if_not_counts,
+)
 from formulasmooth._report import Block, TableBlock, Text, degrees, number, printed, together
 from formulasmooth._report.numbers import chi_square_line
 from formulasmooth._report.summary import coefficient_table
@@ -25,7 +30,7 @@ from formulasmooth._results.basis import BasisFit
 from formulasmooth._results.fit import augmented
 from formulasmooth._smoothing import wald
 from formulasmooth._state import Estimates, Feature, in_place
-from formulasmooth._state.regression import RegressionState
+from formulasmooth._state.fit import RegressionState
 
 CLEARLY = 0.01  # the chance of the note on proportional hazards, if they hold, is at most twice this
 

@@ -10,10 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.backend_bases import MouseButton
 
 from formulasmooth._base import Matrix, Vector
-from formulasmooth._plots.drawing.canvas import COLOURS, GREY, Look, panels, title
-from formulasmooth._plots.drawing.curves import Curve, curves, line
-from formulasmooth._plots.drawing.points import Cloud
-from formulasmooth._plots.drawing.scales import LITERAL, Scale, name_axes
+from formulasmooth._plots.drawing.canvas import COLOURS, GREY, LITERAL, Look, Scale, name_axes, panels, title
+from formulasmooth._plots.drawing.curves import Cloud, Curve, curves, line
 
 Move = Callable[[int, float, float], None]
 Add = Callable[[int, float, float], int | None]

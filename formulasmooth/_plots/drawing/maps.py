@@ -9,10 +9,19 @@ from matplotlib.colors import LinearSegmentedColormap, ListedColormap, Normalize
 from matplotlib.ticker import MaxNLocator
 
 from formulasmooth._base import Matrix, Positions, Vector
-from formulasmooth._plots.drawing.canvas import MOST_NAMED, Look, colour_bar, looks, note, paint
-from formulasmooth._plots.drawing.curves import Curve, line
-from formulasmooth._plots.drawing.points import MOST_POINTS, Cloud, areas, rug, scatter
-from formulasmooth._plots.drawing.scales import Scale, even_steps, name_axes, scale_axes
+from formulasmooth._plots.drawing.canvas import (
+    MOST_NAMED,
+    Look,
+    Scale,
+    colour_bar,
+    even_steps,
+    looks,
+    name_axes,
+    note,
+    paint,
+    scale_axes,
+)
+from formulasmooth._plots.drawing.curves import MOST_POINTS, Cloud, Curve, areas, line, rug, scatter
 from formulasmooth._smoothing.classes import TIE, harden
 
 HEAT_CELLS = 250  # along each side of a heat map, so that every cell gets at least a pixel

@@ -11,7 +11,7 @@ from formulasmooth._base import Error, Vector, listing, warn
 from formulasmooth._formula import Evaluator, Factor, Node
 from formulasmooth._formula.functions.operators import BINARY
 from formulasmooth._formula.values import PER_ROW
-from formulasmooth._state.regression import RegressionState
+from formulasmooth._state.fit import RegressionState
 
 
 class InverseFunction(NamedTuple):

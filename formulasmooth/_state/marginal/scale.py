@@ -8,13 +8,12 @@ import pandas as pd
 
 from formulasmooth._base import Error, Matrix, Vector, one_of, require_memory
 from formulasmooth._families import Family, JointFamily, Link
-from formulasmooth._state.class_predictor import ClassPredictor, probability_limits
-from formulasmooth._state.fit import FitState
+from formulasmooth._state.classifier import ClassPredictor, probability_limits
+from formulasmooth._state.fit import FitState, RegressionState
 from formulasmooth._state.marginal.left_side import left_side
 from formulasmooth._state.marginal.sums import LEAST_SCORE
 from formulasmooth._state.prediction import on_response_scale
 from formulasmooth._state.quantities import PART_TYPES, Quantity
-from formulasmooth._state.regression import RegressionState
 
 RATIOS = {"log": "ratios", "logit": "odds ratios", "cloglog": "hazard ratios"}  # by link
 LOG_BASES = {"log2": 2, "log10": 10}

@@ -18,12 +18,11 @@ from formulasmooth._formula import DesignRows, Grouping
 from formulasmooth._formula.rates import linear_rates
 from formulasmooth._numerics.local_steps import STEP
 from formulasmooth._smoothing.protocol import BLOCK_NUMBERS
-from formulasmooth._state.class_predictor import ClassPredictor, LinearClasses
+from formulasmooth._state.classifier import ClassPredictor, LinearClasses
 from formulasmooth._state.covariance import CovarianceChoice, sandwich
 from formulasmooth._state.equations import Sandwich
 from formulasmooth._state.estimates import has_errors
-from formulasmooth._state.fit import FitState
-from formulasmooth._state.regression import RegressionState
+from formulasmooth._state.fit import FitState, RegressionState
 
 FAR = 10.0  # the search for a limit takes a linear predictor further than this
 Reader = Callable[[slice], Matrix]  # gives a block of rows

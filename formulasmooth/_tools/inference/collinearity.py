@@ -16,7 +16,7 @@ from formulasmooth._results.basis import BasisFit
 from formulasmooth._results.fit import Fit
 from formulasmooth._smoothing import ratio
 from formulasmooth._state import Estimates, PartColumns, alias_table, coefficients_of, estimates_of, parts_of
-from formulasmooth._state.regression import RegressionState
+from formulasmooth._state.fit import RegressionState
 from formulasmooth._tools.checks import require_fits
 from formulasmooth._tools.inference.terms import by_term, columns_of
 

@@ -15,8 +15,8 @@ from formulasmooth._numerics.elimination import cross_products
 from formulasmooth._numerics.qr import merge
 from formulasmooth._smoothing import LeastSquares
 from formulasmooth._state import Feature, InMemory, TermTest, aliased_columns, parts_of, predictor_of
+from formulasmooth._state.fit import RegressionState
 from formulasmooth._state.normal import aliasing_limits, reduce_rows
-from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.inference import terms as _terms
 from formulasmooth._tools.refit import likelihood_conflict
 

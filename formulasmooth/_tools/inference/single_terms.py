@@ -1,6 +1,5 @@
 """``drop1`` and ``add1``: a fit against the models that differ from it by one term."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -19,10 +18,10 @@ from formulasmooth._results.fit import Fit
 from formulasmooth._smoothing import Submodels, ratio
 from formulasmooth._state import FitState, TermTest, estimates_of, parts_of
 from formulasmooth._tools.inference import terms as _terms
+from formulasmooth._tools.inference.anova import approximate_tests, likelihood_ratios
 from formulasmooth._tools.inference.curve_test import NO_TEST
 from formulasmooth._tools.inference.effects import Effect, as_formula, by_part, effects_of
-from formulasmooth._tools.inference.model_tests import approximate_tests, likelihood_ratios
-from formulasmooth._tools.inference.scope import Refits, Scope
+from formulasmooth._tools.inference.step import Refits, Scope
 from formulasmooth._tools.inference.wald_tests import TITLES, TermHypotheses, wald_table, wald_test
 from formulasmooth._tools.refit import refitted
 
@@ -202,7 +201,7 @@ class SingleTerms:
             rows.append([frame.at[2, "df"], *sizes, other.statistics.information(cost), *tests])
         df, change, deviance, aic, values, p_value = np.transpose(rows)
         # No test applies if the other smooths bend so much more that the smaller model has more df.
-        values[df <= 0] = p_value[df <= 0] = math.nan
+        values[df <= 0] = p_value[df <= 0] = np.nan
         if smoothed and np.isnan(p_value[1:]).any():
             notes.append(NO_SMOOTHED_TEST)
         outcomes = {statistic: values, "p_value": p_value}
@@ -219,9 +218,9 @@ class SingleTerms:
         self, df: Vector, sizes: Sequence[Vector], aic: Vector, tests: dict[str, Vector], notes: list[str]
     ) -> pd.DataFrame:
         """Each column begins with the fit's own number. ``sizes`` are any deviances' changes and totals."""
-        state, family, columns = self.state, self.state.family, {"df": np.append(math.nan, df[1:])}
+        state, family, columns = self.state, self.state.family, {"df": np.append(np.nan, df[1:])}
         if sizes and state.method.additive_errors:
-            columns |= {"sum_sq": np.append(math.nan, sizes[0][1:]), "rss": sizes[1]}
+            columns |= {"sum_sq": np.append(np.nan, sizes[0][1:]), "rss": sizes[1]}
         elif sizes:
             columns["deviance"] = sizes[1]
         if family.has_likelihood:

@@ -12,7 +12,7 @@ from formulasmooth._numerics import each_block, reduce, solve
 from formulasmooth._report.anova_table import anova_table
 from formulasmooth._results.regression import Regression
 from formulasmooth._state import Feature
-from formulasmooth._state.regression import RegressionState
+from formulasmooth._state.fit import RegressionState
 from formulasmooth._tools.inference.curve_test import chance_negative
 from formulasmooth._tools.inference.terms import require_least_squares
 

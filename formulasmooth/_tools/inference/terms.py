@@ -16,7 +16,7 @@ from formulasmooth._formula import Term
 from formulasmooth._report import number
 from formulasmooth._smoothing import Submodel
 from formulasmooth._state import Feature, FitState, coefficients_of
-from formulasmooth._state.regression import RegressionState
+from formulasmooth._state.fit import RegressionState
 from formulasmooth._tools.checks import require_fits
 
 NO_GAIN = 1e-6  # a smaller likelihood-ratio statistic is zero, but for the searches' tolerances

@@ -1,6 +1,5 @@
 """Wald tests of a fit's terms. R: ``lmerTest::anova``, ``mgcv::anova.gam`` and ``car::Anova``."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,7 +9,7 @@ from scipy.linalg import solve_triangular
 
 from formulasmooth._base import Error, Mask, Matrix, NullDistribution, Positions, listing
 from formulasmooth._formula import Design, ModelFrame, Part, Term
-from formulasmooth._formula.contrasts import Coding
+from formulasmooth._formula.blocks import Coding
 from formulasmooth._numerics import reduce, solve, triangle_of, unshift
 from formulasmooth._report.anova_table import anova_table
 from formulasmooth._smoothing import wald
@@ -39,7 +38,7 @@ def wald_table(hypotheses: dict[str, tuple[Estimates, Matrix]], test: str) -> pd
             den, factor = estimates.hypothesis(own)
             rows.append((len(own), chisq * (factor if test == "F" else 1), den))
         else:
-            rows.append((len(own), math.nan, math.nan))
+            rows.append((len(own), np.nan, np.nan))
     df, statistics, den_df = np.reshape(rows, (-1, 3)).T
     columns = {"df": df.astype(int)} | ({"den_df": den_df} if test == "F" else {})
     return _terms.by_term(columns | _terms.tested(df, statistics, 1, den_df, test), list(hypotheses))

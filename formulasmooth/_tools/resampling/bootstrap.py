@@ -1,6 +1,5 @@
 """The sampling distribution of any statistic of a fit, by refitting to new draws of the data."""
 
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, cast
@@ -16,8 +15,8 @@ from formulasmooth._report import printed
 from formulasmooth._smoothing import LeastSquares
 from formulasmooth._state import FitState, coefficients_of, parts_of
 from formulasmooth._state.aliases import relations
+from formulasmooth._state.fit import RegressionState
 from formulasmooth._state.normal import aliasing_limits
-from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.checks import labelled_values, require_fits
 from formulasmooth._tools.resampling.schemes import Scheme, scheme_of
 
@@ -55,10 +54,10 @@ def _summarised(estimate: float, draws: Vector, tail: float) -> list[float]:
     """The limits are order statistics, as in Davison and Hinkley (1997), so infinite draws count too."""
     draws = np.sort(draws[~np.isnan(draws)])
     if len(draws) < 2:
-        return [estimate, *[math.nan] * 4]
+        return [estimate, *[np.nan] * 4]
     rank = max(1, int((len(draws) + 1) * tail + RANK_ROUNDING))
     if not np.isfinite(draws).all():
-        return [estimate, math.nan, math.inf, draws[rank - 1], draws[-rank]]
+        return [estimate, np.nan, np.inf, draws[rank - 1], draws[-rank]]
     return [estimate, draws.mean() - estimate, draws.std(ddof=1), draws[rank - 1], draws[-rank]]
 
 

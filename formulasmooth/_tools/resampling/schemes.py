@@ -20,7 +20,7 @@ from formulasmooth._state.additive import AdditivePredictor
 from formulasmooth._state.classifier import ClassifierState
 from formulasmooth._state.clusters import require_whole_series, spelt, units_sampled
 from formulasmooth._state.correlated import series_of
-from formulasmooth._state.regression import RegressionState
+from formulasmooth._state.fit import RegressionState
 from formulasmooth._state.simulation import draw_responses
 from formulasmooth._tools.checks import positions
 from formulasmooth._tools.inference.effects import formulas_without

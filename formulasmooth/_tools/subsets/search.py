@@ -19,9 +19,9 @@ from formulasmooth._base import Error, Mask, Matrix, Positions, Vector, blocks, 
 from formulasmooth._base.threads import exhaust
 from formulasmooth._numerics import column_norms, triangle_of
 from formulasmooth._smoothing import LinearSubmodels, Submodel
-from formulasmooth._state.regression import RegressionState
+from formulasmooth._state.fit import RegressionState
 from formulasmooth._tools.inference.effects import Effect
-from formulasmooth._tools.inference.scope import Scope
+from formulasmooth._tools.inference.step import Scope
 
 Model = Sequence[Effect]
 

@@ -11,7 +11,7 @@ from formulasmooth._base.errors import is_number
 from formulasmooth._formula import DesignRows, Table
 from formulasmooth._report import printed
 from formulasmooth._state import Feature, in_place
-from formulasmooth._state.regression import RegressionState
+from formulasmooth._state.fit import RegressionState
 from formulasmooth._tools.checks import positions, require_fits
 from formulasmooth._tools.refit import refitted
 

@@ -1,6 +1,5 @@
 """Prediction error on held-out rows, for one fit or for several side by side."""
 
-import math
 from dataclasses import replace
 from functools import partial
 from typing import Any, cast, overload
@@ -109,7 +108,7 @@ def cross_validate(
     rows, counts = row_of[scored], np.bincount(row_of)
     totals = np.bincount(fold_of[scored], (state.weights / counts)[rows] * loss[scored], folds)
     sizes = np.bincount(fold_of[scored], (weights / counts)[rows], folds)
-    means = totals / np.where(sizes > 0, sizes, math.nan)
+    means = totals / np.where(sizes > 0, sizes, np.nan)
     out = pd.Series(means, pd.RangeIndex(1, folds + 1, name="fold"), name=scoring.name)
     out.attrs["overall"] = float(totals.sum() / sizes.sum())
     return out
@@ -126,7 +125,7 @@ def _held_out(
     width = scoring.width if predictions else 1
     counts, listed, out = np.bincount(row_of), len(row_of) > state.n, np.empty((len(row_of), width))
     for fold in progress(range(folds), folds, "Cross-validating"):
-        held, values = fold_of == fold, np.full((state.n, width), math.nan)
+        held, values = fold_of == fold, np.full((state.n, width), np.nan)
         left = counts - np.bincount(row_of[held], minlength=state.n)
         absent, weights, kept = left == 0, call.weights, frame.weights / counts * left
         if listed or not isinstance(weights, str | None):

@@ -1,6 +1,5 @@
 """How a fit is scored at rows that it has not seen: by residuals, by deviances or by classes."""
 
-import math
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -13,8 +12,8 @@ from formulasmooth._formula import DesignRows, Table
 from formulasmooth._smoothing.classes import harden
 from formulasmooth._state import Feature, FitState, Loss, in_place
 from formulasmooth._state.classifier import ClassifierState
+from formulasmooth._state.fit import RegressionState
 from formulasmooth._state.random_columns import with_new_levels
-from formulasmooth._state.regression import RegressionState
 
 
 @dataclass
@@ -44,7 +43,7 @@ class ResidualScoring:
         """The loss at new rows that have a response."""
         y = rows.y
         if y.ndim == 2:  # successes and failures
-            y = y[:, 0] / np.where(y.any(axis=1), y.sum(axis=1), math.nan)
+            y = y[:, 0] / np.where(y.any(axis=1), y.sum(axis=1), np.nan)
         return loss(in_place(rows, y) - predicted.to_numpy())
 
     def fold_losses(self, refit: Any, new: Table, test: Positions, kept: Vector) -> Vector:
@@ -73,7 +72,7 @@ class DevianceScoring(ResidualScoring):
         eta = self.predict(refit, new, type="link").to_numpy()
         with np.errstate(all="ignore"):  # a separated fit can be certain, and wrong
             deviance = refit._state.family.loss(self.state.rows.observed[test], eta)
-        return np.where(self.state.family.outside(eta), math.nan, np.maximum(deviance, 0))
+        return np.where(self.state.family.outside(eta), np.nan, np.maximum(deviance, 0))
 
 
 class LikelihoodScoring(DevianceScoring):
@@ -109,7 +108,7 @@ class ClassScoring(ResidualScoring):
     def losses(self, rows: DesignRows, predicted: pd.Series, loss: Loss) -> Vector:
         codes = self.state.labels.index().get_indexer(predicted.astype(object))
         actual = in_place(rows, self.state.labels.encode(rows).astype(float))
-        return np.where((codes < 0) | np.isnan(actual), math.nan, codes != actual)
+        return np.where((codes < 0) | np.isnan(actual), np.nan, codes != actual)
 
     def fold_losses(self, refit: Any, new: Table, test: Positions, kept: Vector) -> Vector:
         # Classes that are computed, perhaps from limits that the fold has learnt, go by the refit's coding.
@@ -118,7 +117,7 @@ class ClassScoring(ResidualScoring):
         predicted = self.predict(refit, new)
         actual = self.state.labels.decode(self.state.codes[test], predicted.index, "actual")
         wrong = predicted.astype(str).to_numpy() != actual.astype(str).to_numpy()
-        return np.where(predicted.isna().to_numpy() | actual.isna().to_numpy(), math.nan, wrong)
+        return np.where(predicted.isna().to_numpy() | actual.isna().to_numpy(), np.nan, wrong)
 
     def missed(self, absent: Mask) -> Mask:
         """A class that the other rows lack is never predicted."""

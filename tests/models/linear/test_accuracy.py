@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import formulasmooth as fs
-from formulasmooth._models.linear import reduction
+from formulasmooth._models.linear import lm
 from formulasmooth._numerics import qr
 
 exactly = np.vectorize(Fraction, otypes=[object])
@@ -54,7 +54,7 @@ def test_ill_conditioned_polynomials_get_fourteen_digits(
 
 
 def test_a_well_conditioned_fit_is_not_refined(monkeypatch):
-    monkeypatch.setattr(reduction, "gradient", lambda *_, **__: pytest.fail("refined"))
+    monkeypatch.setattr(lm, "gradient", lambda *_, **__: pytest.fail("refined"))
     assert fs.lm("mpg ~ wt + hp", fs.datasets.load("mtcars")).coef["wt"] == pytest.approx(-3.87783074)
 
 

@@ -12,7 +12,7 @@ from formulasmooth._models.local import surface as loess_surface
 from formulasmooth._models.local.locpoly import TunableLocpoly
 from formulasmooth._models.local.loess import TunableLoess
 from formulasmooth._numerics.kernels import KERNELS
-from formulasmooth._smoothing.tunable import Tunable
+from formulasmooth._smoothing.protocol import Tunable
 
 SHAPES = {
     "uniform": lambda rng, size: rng.random(size),

@@ -10,7 +10,7 @@ from scipy import optimize, special, stats
 from support import reference, state
 
 import formulasmooth as fs
-from formulasmooth._engine.mixed import approximation, descent, fitting, quadrature
+from formulasmooth._engine.mixed import descent, fitting, quadrature
 
 R = reference("quadrature")
 DATA = pd.DataFrame(R["data"])
@@ -97,10 +97,10 @@ def test_the_default_switches_only_for_a_quarter_of_an_error(size, switches):
 
 def test_a_sample_of_the_groups_forecasts_the_move_that_all_of_them_give():
     fit = state(fs.glmer(FORMULA, binary(3000, 4, -1, 1, 0), quadrature=1)).workings.own
-    counts = approximation._sampled_groups(fit.criterion, fit.optimum)
+    counts = fitting._sampled_groups(fit.criterion, fit.optimum)
     sampled, whole = (quadrature.corrected(fit.criterion, fit.optimum, 7, own) for own in (counts, None))
     assert np.count_nonzero(counts) < 1000
-    moves = [approximation._forecast(fit.optimum, finer) for finer in (sampled, whole)]
+    moves = [fitting._forecast(fit.optimum, finer) for finer in (sampled, whole)]
     assert moves[0] == pytest.approx(moves[1], rel=0.25)
     assert moves[1] > 1
 
@@ -145,7 +145,7 @@ def test_a_saved_fit_keeps_its_rule_and_is_not_searched_again(tmp_path, monkeypa
     for rows in True, False:
         AUTO.save(tmp_path / f"{rows}.fit", rows=rows)
     monkeypatch.setattr(descent, "_along", None)
-    monkeypatch.setattr(approximation, "_checked", None)
+    monkeypatch.setattr(fitting, "_checked", None)
     monkeypatch.setattr(fitting, "minimise", None)
     for loaded in *map(fs.load, tmp_path.iterdir()), pickle.loads(pickle.dumps(AUTO)):
         assert (loaded.quadrature, loaded.log_likelihood) == (

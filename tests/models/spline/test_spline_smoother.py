@@ -6,10 +6,9 @@ from numpy.testing import assert_allclose
 from scipy.interpolate import make_smoothing_spline
 from support import reference
 
-from formulasmooth._models.spline import smoother as spline
-from formulasmooth._models.spline.smoother import TunableSpline, knot_count
-from formulasmooth._smoothing.protocol import Smoother
-from formulasmooth._smoothing.tunable import Tunable
+from formulasmooth._models.spline import model as spline
+from formulasmooth._models.spline.model import TunableSpline, knot_count
+from formulasmooth._smoothing.protocol import Smoother, Tunable
 
 SHAPES = {
     "uniform": lambda rng, n: rng.uniform(size=n),

@@ -10,19 +10,12 @@ import numpy as np
 
 from formulasmooth._base import Error, Matrix, Positions, Vector, are_whole, listing, require_memory, warn
 from formulasmooth._formula import DesignRows, Smooth
-from formulasmooth._terms.bases.build import random_effects
 from formulasmooth._terms.bases.piecewise import cubic
 from formulasmooth._terms.bases.protocol import Functions, Margin, PenalisedBasis, RowsElsewhere, on_rows
 from formulasmooth._terms.bases.tensor import DEFAULT_MARGIN_K, by_values, tensor
 from formulasmooth._terms.bases.thin_plate import thin_plate
 
 SQUARE_COPIES = 20  # a fit holds about this many square matrices over its coefficients
-BASES: dict[str, Callable[[Margin], PenalisedBasis]] = {
-    "tp": thin_plate,
-    "cr": cubic,
-    "cc": partial(cubic, cyclic=True),
-    "re": random_effects,
-}
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,6 +89,14 @@ def random_effects(margin: Margin) -> PenalisedBasis:
     require_memory(SQUARE_COPIES * functions.width**2, what, "Fit it in memory and without edf= or fx=.")
     located = functions.locate(margin.values)
     return PenalisedBasis(functions, located, len(margin.values[0]), (np.eye(functions.width),), 0, False)
+
+
+BASES: dict[str, Callable[[Margin], PenalisedBasis]] = {
+    "tp": thin_plate,
+    "cr": cubic,
+    "cc": partial(cubic, cyclic=True),
+    "re": random_effects,
+}
 
 
 def read_knots(knots: Any, smooths: Sequence[Smooth]) -> dict[str, Vector]:

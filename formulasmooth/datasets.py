@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base import Error, one_of
-from formulasmooth._base.errors import refuse_unused, whole
+from formulasmooth._base import Error, one_of, refuse_unused, whole
 from formulasmooth._base.public import public
 
 names = (

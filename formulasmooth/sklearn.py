@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base import Error, one_of
-from formulasmooth._formula import Table, quote
-from formulasmooth._formula.language.formula import parse, require_text
+from formulasmooth._formula import Table, parse, quote, require_text
 from formulasmooth._models.classify.model import classify
 
 try:

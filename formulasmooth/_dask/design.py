@@ -12,28 +12,14 @@ import pandas as pd
 from formulasmooth._base import Error, fieldwise
 from formulasmooth._dask.partitions import Partitions
 from formulasmooth._dask.sample import Counts, PartitionedSample, Tally, count_levels, merge_counts, tally
-from formulasmooth._formula import (
-    ColumnType,
-    Design,
-    Evaluator,
-    Factor,
-    Learnt,
-    Node,
-    Table,
-    is_column,
-    is_dask,
-    label,
-    read_column,
-    read_weights,
-)
-from formulasmooth._formula.columns import column_type, tidied
+from formulasmooth._formula import MAX_COLUMNS, Design, Evaluator, Factor, Gaps, Learnt, Sample, Table, label
+from formulasmooth._formula.columns import ColumnType, column_type, read_column, tidied
 from formulasmooth._formula.env import used_names
-from formulasmooth._formula.evaluate import Gaps, Observed, Weighted, no_weighted_rows, observe_source
+from formulasmooth._formula.evaluate import Observed, Weighted, no_weighted_rows, observe_source
 from formulasmooth._formula.language.formula import Expression, Formula, require_text
-from formulasmooth._formula.language.syntax import name_node
+from formulasmooth._formula.language.syntax import Node, name_node
 from formulasmooth._formula.learn import Accepted, CompleteRows, Response, learn, parse_for, row_by_row
-from formulasmooth._formula.limits import MAX_COLUMNS
-from formulasmooth._formula.sample import Sample
+from formulasmooth._formula.weights import is_column, is_dask, read_weights
 
 SPECIMEN_ROWS = 64  # enough to show the type of each term, and few enough to send from every partition
 

@@ -13,24 +13,20 @@ from typing import Any, Self, cast
 
 import numpy as np
 
-from formulasmooth._base import Error, Mask, Matrix, Merge, Points, Positions, R, Vector, dot, fieldwise
+from formulasmooth._base import Error, Mask, Matrix, Points, Positions, R, Vector, dot, fieldwise
+from formulasmooth._base.threads import Merge
 from formulasmooth._dask.partitions import refuse_to_collect
 from formulasmooth._dask.source import Partitioned
-from formulasmooth._engine import Estimate, GlmProblem, Iterate, NotConverged, Problem, Scoring, theta_sums
-from formulasmooth._engine.irls import WILD_DEVIANCE, maximise_from
-from formulasmooth._engine.problem import SmootherRows
+from formulasmooth._engine import Estimate, GlmProblem, Iterate, Problem, Scoring, SmootherRows, theta_sums
+from formulasmooth._engine.irls import WILD_DEVIANCE, NotConverged, maximise_from
 from formulasmooth._engine.rows import DataTotals, HeldRows, ModelRows, Pass, RowPass, WorkingTotals, both
 from formulasmooth._engine.separation import find_ray
-from formulasmooth._families import Family, NegativeBinomial, read_response, response_rows
-from formulasmooth._families.gamma import Gamma
+from formulasmooth._families import Family, Gamma, NegativeBinomial, Tweedie, read_response, response_rows
 from formulasmooth._families.saturated import Saturated, saturated
-from formulasmooth._families.tweedie import Tweedie
-from formulasmooth._numerics import QRFactor, origin
-from formulasmooth._numerics.qr import merge
+from formulasmooth._numerics.qr import QRFactor, merge, origin
 from formulasmooth._smoothing import BasisSmoother, Smoother
-from formulasmooth._state import Call, FittedRows, InMemory, Method, RowSource, Workings
+from formulasmooth._state import Call, FittedRows, InMemory, Method, RowSource, Workings, aliasing_limits
 from formulasmooth._state.generalised import GlmLikelihood, GlmRows, Maximised, null_deviance, problem_of
-from formulasmooth._state.normal import aliasing_limits
 
 # In the log dispersion. The term that a quadratic leaves out is then about 1e-14 for each row, which is
 # the size of the rounding error in the function itself.

@@ -15,12 +15,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base import Error, Matrix, Merge, Positions, Vector, cached, fieldwise
-from formulasmooth._formula import Factor, Times, numbers, vector
-from formulasmooth._formula.limits import MAX_COLUMNS
-from formulasmooth._formula.sample import Sample, observed_numbers
-from formulasmooth._formula.untidy import refuse_unparsed
-from formulasmooth._formula.values import missing
+from formulasmooth._base import Error, Matrix, Positions, Vector, cached, fieldwise
+from formulasmooth._base.threads import Merge
+from formulasmooth._formula import MAX_COLUMNS, Sample, observed_numbers, refuse_unparsed
+from formulasmooth._formula.values import Factor, Times, missing, numbers, vector
 
 SKETCH_SIZE = 2**15  # values in a sketch: half a megabyte, and usually enough to finish in two passes
 LIKELY_SIZE = 2**21  # the same within a bracket from a sample: 32 MB, and enough for 1e8 rows in one pass

@@ -10,20 +10,19 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base import Merge, Positions, R, Vector, fieldwise
-from formulasmooth._base.errors import is_number
+from formulasmooth._base import Positions, R, Vector, fieldwise, is_number
+from formulasmooth._base.threads import Merge
 from formulasmooth._dask.design import learn_design
 from formulasmooth._dask.fingerprint import Fingerprint
 from formulasmooth._dask.partitions import Partitions, is_partitioned, refuse_to_collect
 from formulasmooth._dask.sample import exact_quantiles, likely_brackets, merge_sketches, sketch
-from formulasmooth._engine.problem import SmootherRows
+from formulasmooth._engine import SmootherRows
 from formulasmooth._families.response import without_empty_rows
-from formulasmooth._formula import Design, LazyColumn, ModelFrame, Table, frozen_frame, require_squares
-from formulasmooth._formula.evaluate import Gaps
+from formulasmooth._formula import Design, Gaps, LazyColumn, ModelFrame, Table, frozen_frame, require_squares
 from formulasmooth._formula.frame import frame_with_gaps, notes_on
 from formulasmooth._numerics import QRFactor, column_norms, reduce
 from formulasmooth._numerics.qr import merge
-from formulasmooth._state import Call, InMemory, RowAccount, SummarisedSource, Totals
+from formulasmooth._state.source import Call, InMemory, RowAccount, SummarisedSource, Totals
 
 # A fit to so many rows is three steps from that to 1e8, and they bracket a quartile within 2% of the rows.
 SAMPLE_ROWS = 2**16

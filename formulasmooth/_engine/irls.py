@@ -12,8 +12,7 @@ from formulasmooth._engine.maximum import newton_states
 from formulasmooth._engine.rows import HeldRows, RowPass
 from formulasmooth._engine.scoring import Iterate, Scoring
 from formulasmooth._engine.separation import Ray, find_ray
-from formulasmooth._families import Family
-from formulasmooth._families.links import EPS
+from formulasmooth._families import EPS, Family
 from formulasmooth._numerics import Solution, column_norms
 
 TOLERANCE = 1e-9  # the iterations stop at a step of this many standard errors, well below printed digits

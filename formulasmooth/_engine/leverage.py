@@ -10,8 +10,7 @@ import numpy as np
 
 from formulasmooth._base import Matrix, Vector
 from formulasmooth._families import Density
-from formulasmooth._smoothing import one_minus
-from formulasmooth._smoothing.protocol import FULL_LEVERAGE
+from formulasmooth._smoothing.protocol import FULL_LEVERAGE, one_minus
 
 FEW_PREDICTORS = 4  # with no more, elimination in all the rows at once is quicker than LAPACK in each
 

@@ -17,9 +17,9 @@ from scipy.linalg.lapack import dpotrf, dpotrs, dtrtri
 
 from formulasmooth._base import Matrix, Positions, Vector, cached, dot, progress
 from formulasmooth._engine.objective import Objective, Summed
-from formulasmooth._families.links import EPS
+from formulasmooth._families import EPS
 from formulasmooth._numerics import CrossProducts, Elimination, by_factor, column_norms
-from formulasmooth._terms.grouped import Layout
+from formulasmooth._terms import Layout
 
 MOST_STEPS = 200  # a guard against an endless loop: an ordinary fit takes under 10, and a separated one 40
 MOST_HALVINGS = 80  # a row deep in the wrong tail has almost no weight, and can make the step 1e20 too long

@@ -15,10 +15,8 @@ import numpy as np
 
 from formulasmooth._base import Matrix, Positions, R, Vector, blocks, cached, dot, each, fieldwise
 from formulasmooth._engine.rows import LARGEST_SUM, POOL_WIDTH
-from formulasmooth._families import Density
-from formulasmooth._families.density import RowFamily
-from formulasmooth._numerics import BlockColumns, CrossProducts, Elimination
-from formulasmooth._numerics.nested import penalised_products
+from formulasmooth._families.density import Density, RowFamily
+from formulasmooth._numerics import BlockColumns, CrossProducts, Elimination, penalised_products
 
 BLOCK_ROWS = 16384  # a family's temporary arrays then stay in the processor's cache
 WHOLE_ROWS = 4 * BLOCK_ROWS  # with no more, blocks save less than it costs to gather their values

@@ -9,9 +9,8 @@ import numpy as np
 
 from formulasmooth._base import Matrix, Points, Positions, R, Vector, blocks, cached, dot, each
 from formulasmooth._families import Family
-from formulasmooth._numerics import QRFactor, reduce
-from formulasmooth._numerics.qr import BLOCK_ROWS, WIDE, occupied
-from formulasmooth._smoothing import weighted_gram
+from formulasmooth._numerics.qr import BLOCK_ROWS, WIDE, QRFactor, occupied, reduce
+from formulasmooth._smoothing.basis import weighted_gram
 
 HELD_NUMBERS = 2**25  # a model matrix of up to 256 MB is kept, and a larger one is rebuilt for each pass
 LARGEST_SUM = 1e250  # a larger sum comes from a step that is too long, and could overflow when added up

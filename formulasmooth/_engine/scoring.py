@@ -13,8 +13,7 @@ from formulasmooth._engine.objective import LinearPredictor, ResponseRows, Summe
 from formulasmooth._engine.rows import HeldRows, ModelRows, Pass
 from formulasmooth._families import Family
 from formulasmooth._families.joint import joint
-from formulasmooth._numerics import QRFactor, Solution, solve
-from formulasmooth._numerics.penalised import square_triangle
+from formulasmooth._numerics import QRFactor, Solution, solve, square_triangle
 from formulasmooth._numerics.qr import LARGEST_SQUARES
 
 GRAM_CONDITION = 300  # cross-products square the condition, so this leaves eleven digits

@@ -2,8 +2,7 @@
 
 import math
 
-from formulasmooth._base import Error, one_of, positive
-from formulasmooth._base.errors import is_number
+from formulasmooth._base import Error, is_number, one_of, positive
 from formulasmooth._families.beta import Beta
 from formulasmooth._families.binomial import Binomial, QuasiBinomial
 from formulasmooth._families.family import Family

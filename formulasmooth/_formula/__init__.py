@@ -9,23 +9,21 @@
 ``learn.learn`` runs steps 2 and 3, both for ``model_frame`` and for data in partitions.
 """
 
-from formulasmooth._formula.blocks import Part, TermBlock, Variable
-from formulasmooth._formula.columns import ColumnType, read_column
-from formulasmooth._formula.design import Design, DesignRows, Term
-from formulasmooth._formula.evaluate import Evaluator, Learnt
-from formulasmooth._formula.frame import ModelFrame, frozen_frame, model_frame
-from formulasmooth._formula.groups import Grouping, RandomTerm, sorted_codes
+from formulasmooth._formula.blocks import Coding, Part, TermBlock, Variable, combination_keys
+from formulasmooth._formula.columns import ColumnType, read_column, with_one_spelling
+from formulasmooth._formula.design import Coordinates, Design, DesignRows, Term
+from formulasmooth._formula.evaluate import Evaluator, Gaps, Learnt, observe
+from formulasmooth._formula.frame import LEARNT, ModelFrame, frozen_frame, model_frame
+from formulasmooth._formula.functions.survival import ENDS, EXACT, INTERVAL, START
+from formulasmooth._formula.groups import Grouping, RandomTerm, learn_grouping, sorted_codes
+from formulasmooth._formula.language.formula import Expression, Formula, SmoothCall, parse, require_text
 from formulasmooth._formula.language.syntax import Node, quote
-from formulasmooth._formula.limits import require_squares
+from formulasmooth._formula.limits import MAX_COLUMNS, require_squares
+from formulasmooth._formula.rates import Rates, Reader, linear_rates
+from formulasmooth._formula.sample import Sample, observed_numbers
 from formulasmooth._formula.smooths import Smooth
 from formulasmooth._formula.table import Table
-from formulasmooth._formula.update import part_argument, update_formula
-from formulasmooth._formula.values import Factor, Times, as_factor, label, numbers, vector
-from formulasmooth._formula.weights import LazyColumn, is_column, is_dask, read_weights
-
-__all__ = [
-    "ColumnType", "Design", "DesignRows", "Evaluator", "Factor", "Grouping", "LazyColumn", "Learnt",
-    "ModelFrame", "Node", "Part", "RandomTerm", "Smooth", "Table", "Term", "TermBlock", "Times", "Variable",
-    "as_factor", "frozen_frame", "is_column", "is_dask", "label", "model_frame", "numbers", "part_argument",
-    "quote", "read_column", "read_weights", "require_squares", "sorted_codes", "update_formula", "vector",
-]  # fmt: skip
+from formulasmooth._formula.untidy import refuse_lookalike_groups, refuse_unparsed
+from formulasmooth._formula.update import PART_ARGUMENTS, first_stage_formula, update_formula
+from formulasmooth._formula.values import Factor, Times, as_factor, label, numbers, tidy, vector
+from formulasmooth._formula.weights import LazyColumn, aligned, as_weights, is_dask, read_weights

@@ -15,8 +15,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from formulasmooth._base import Error, Mask, Matrix, Positions, Vector, cached, listing
-from formulasmooth._base.errors import is_number
+from formulasmooth._base import Error, Mask, Matrix, Positions, Vector, cached, is_number, listing
 
 MAX_EXACT_INTEGER = 2**53  # float64 holds every whole number up to this one
 INEXACT = "Whole numbers this large lose their last digits. Convert the column with .astype(str)."

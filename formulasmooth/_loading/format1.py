@@ -19,9 +19,9 @@ from formulasmooth._saving.archive import Member
 from formulasmooth._saving.codec import RECORDS, Record, decode
 from formulasmooth._saving.design import design_of
 from formulasmooth._saving.source import UnsavedWeights, refuse
-from formulasmooth._smoothing import Relations
-from formulasmooth._state import Coefficients, RowAccount, Totals, Tuning, aliases
-from formulasmooth._state.normal import aliasing_limits
+from formulasmooth._smoothing.basis import Relations
+from formulasmooth._state import Coefficients, Tuning, aliases, aliasing_limits
+from formulasmooth._state.source import RowAccount, Totals
 
 # What the places in the tuples of some choices stand for.
 CHOICES = {"variances": "roots extras", "bandwidths": "widths remarks"}

@@ -16,8 +16,7 @@ from formulasmooth._formula import Design, ModelFrame, Table, frozen_frame, read
 from formulasmooth._formula.env import used_names
 from formulasmooth._loading.format1 import converted
 from formulasmooth._loading.tags import completed
-from formulasmooth._models.absorbed.marginal import OnGroupedParts
-from formulasmooth._models.absorbed.state import absorbing
+from formulasmooth._models.absorbed import OnGroupedParts, absorbing
 from formulasmooth._models.classify import model as classify
 from formulasmooth._models.density.model import density
 from formulasmooth._models.gam import smoothers as additive
@@ -47,11 +46,8 @@ from formulasmooth._saving.probe import agree, probe_of_env, probe_without_rows,
 from formulasmooth._saving.source import AttachedSource, LazyTable, SavedSource, refuse
 from formulasmooth._saving.values import series
 from formulasmooth._smoothing import recalling
-from formulasmooth._state import Call, FitState, Method
-from formulasmooth._state.classifier import ClassifierState
-from formulasmooth._state.fit import RegressionState
+from formulasmooth._state import Call, ClassifierState, FitState, Method, RegressionState, Statistics
 from formulasmooth._state.normal import LEAST_SQUARES, MAXIMUM_LIKELIHOOD
-from formulasmooth._state.statistics import Statistics
 
 _REGRESSIONS = lm, ridge.ridge, lasso.lasso, robust.rlm, rq, glm, gam
 _CORRELATED = mixed.lmer, mixed.glmer, gls.gls, gee.gee

@@ -16,57 +16,33 @@ from formulasmooth._engine.mixed.uncertainty import Satterthwaite, Variances
 from formulasmooth._families import Family, JointFamily, Link
 from formulasmooth._families.censored import SurvivalFamily
 from formulasmooth._families.names import FAMILIES, family_named
-from formulasmooth._formula import (
-    ColumnType,
-    Design,
-    Factor,
-    Grouping,
-    Part,
-    RandomTerm,
-    Smooth,
-    Term,
-    TermBlock,
-    Variable,
-)
-from formulasmooth._formula.blocks import Coding, Contrast, OwnContrasts
+from formulasmooth._formula import ColumnType, Design, Factor, Grouping, RandomTerm, Smooth, Term
+from formulasmooth._formula.blocks import Coding, Contrast, OwnContrasts, Part, TermBlock, Variable
 from formulasmooth._formula.functions import factors, splines, summaries, survival
 from formulasmooth._models.absorbed.large_factor import FactorCoding, FactorPredictor
 from formulasmooth._models.absorbed.smoother import AbsorbedSolution
 from formulasmooth._models.absorbed.state import AbsorbedPredictor
 from formulasmooth._models.lasso.model import Validated
-from formulasmooth._numerics import CrossProducts, Knots
-from formulasmooth._numerics.nested import CoupledProducts, NestedProducts
-from formulasmooth._report.anova_table import AnovaTable
-from formulasmooth._report.leverage import Leverage
+from formulasmooth._numerics import CoupledProducts, CrossProducts, Knots
+from formulasmooth._numerics.nested import NestedProducts
+from formulasmooth._report import AnovaTable, Leverage
 from formulasmooth._saving import codec
 from formulasmooth._saving.codec import Record
 from formulasmooth._saving.contents import FAILURES
 from formulasmooth._saving.source import UnsavedWeights, refuse
 from formulasmooth._saving.values import VALUES
-from formulasmooth._smoothing import Relations
+from formulasmooth._smoothing.basis import Relations
 from formulasmooth._smoothing.tuning import DefaultNumber, DefaultText, Search, TuningChoice
-from formulasmooth._state import (
-    BasisPredictor,
-    Coefficients,
-    Labels,
-    Predictor,
-    RandomColumns,
-    RowAccount,
-    Selection,
-    Totals,
-    Tuning,
-)
-from formulasmooth._state.additive import AdditivePredictor
+from formulasmooth._state import AdditivePredictor, Labels, NominalFamily, RandomColumns, Selection, Tuning
 from formulasmooth._state.classifier import LinearClasses, QuadraticClasses
 from formulasmooth._state.mixed import CombinedPredictor, MixedPredictor
-from formulasmooth._state.statistics import NominalFamily
-from formulasmooth._terms.additive import PenalisedTerm
-from formulasmooth._terms.bases.build import Eliminated, Indicators
+from formulasmooth._state.predictor import BasisPredictor, Coefficients, Predictor
+from formulasmooth._state.source import RowAccount, Totals
+from formulasmooth._terms import CombinedBasis, Eliminated, Indicators, Layout, PenalisedTerm, Rotation
 from formulasmooth._terms.bases.piecewise import Piecewise
 from formulasmooth._terms.bases.tensor import Products
 from formulasmooth._terms.bases.thin_plate import Radial
-from formulasmooth._terms.combined import CombinedBasis
-from formulasmooth._terms.grouped import Layout, MixedBasis, Placement, PrincipalAxes, Rotation, in_lme4_order
+from formulasmooth._terms.grouped import MixedBasis, Placement, PrincipalAxes, in_lme4_order
 from formulasmooth._tools.inference.step import step
 from formulasmooth._tools.subsets.table import chosen
 

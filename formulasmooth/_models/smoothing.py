@@ -6,16 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from formulasmooth._base import Error, Matrix, Vector, require_known
+from formulasmooth._base import Error, Matrix, Vector
+from formulasmooth._base.errors import require_known
 from formulasmooth._formula import ModelFrame
 from formulasmooth._results.smooth import SmoothFit
-from formulasmooth._smoothing import Tunable, recalling
+from formulasmooth._smoothing import AUTO, TunableByLevel, Tuned, recalling
 from formulasmooth._smoothing.automatic import Observations, tune_on
-from formulasmooth._smoothing.by_level import TunableByLevel
-from formulasmooth._smoothing.tuning import AUTO, Tuned
-from formulasmooth._state import Call, InMemory, Method, Tuning, Workings
+from formulasmooth._smoothing.protocol import Tunable
+from formulasmooth._state import Call, InMemory, LocalPredictor, Method, Tuning, Workings
 from formulasmooth._state.fit import state_of, statistics_of
-from formulasmooth._state.predictor import LocalPredictor
 
 
 def smoother_of(

@@ -8,9 +8,8 @@ from scipy.linalg.lapack import dgetrf
 from formulasmooth._base import Deferred, Error, Matrix, Positions, Vector, require_memory
 from formulasmooth._numerics import unshift
 from formulasmooth._smoothing import BasisSmoother, LeastSquares
-from formulasmooth._state import BasisPredictor, Coefficients, InMemory, Method, RowSource, Workings
+from formulasmooth._state import BasisPredictor, Coefficients, InMemory, Method, RowSource, Workings, project
 from formulasmooth._state.fit import RegressionState, predictor_fields, state_of, statistics_of
-from formulasmooth._state.normal import project
 
 COPIES = 3  # of the model matrix that the iterations may hold at once
 

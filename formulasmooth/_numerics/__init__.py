@@ -1,17 +1,16 @@
 """Numerical building blocks that several models use. They take and return arrays."""
 
-from formulasmooth._numerics.elimination import CrossProducts, Elimination, by_factor
+from formulasmooth._numerics.correlations import Series
+from formulasmooth._numerics.elimination import REDUNDANT, CrossProducts, Elimination, by_factor
+from formulasmooth._numerics.error_covariance import ErrorCovariance
 from formulasmooth._numerics.group_columns import BlockColumns, GroupColumns, is_nested, spans_of, split
+from formulasmooth._numerics.kernels import GAUSSIAN_REACH, KERNELS, Kernel
 from formulasmooth._numerics.line import Line, distinct, grid_rounding, kth_distance, ordered, unordered
-from formulasmooth._numerics.penalised import Path, gram_triangle
+from formulasmooth._numerics.nested import CoupledElimination, CoupledProducts, outermost, penalised_products
+from formulasmooth._numerics.penalised import Path, gram_triangle, solve_penalised, square_triangle
+from formulasmooth._numerics.polynomials import EPSILON, local_rows, terms, value_and_slope_rows
 from formulasmooth._numerics.qr import QRFactor, each_block, origin, reduce, run_blocks, stack, triangle_of
-from formulasmooth._numerics.rank import Solution, column_norms, solve, unshift
+from formulasmooth._numerics.rank import DOUBLE_LIMIT, Solution, column_norms, solve, unshift
+from formulasmooth._numerics.search import Axis, Evaluation, minimise, minimise_each
 from formulasmooth._numerics.splines import Knots, Places
 from formulasmooth._numerics.spread import sd, tame
-
-__all__ = [
-    "BlockColumns", "CrossProducts", "Elimination", "GroupColumns", "Knots", "Line", "Path", "Places",
-    "QRFactor", "Solution", "by_factor", "column_norms", "distinct", "each_block", "gram_triangle",
-    "grid_rounding", "is_nested", "kth_distance", "ordered", "origin", "reduce", "run_blocks", "sd", "solve",
-    "spans_of", "split", "stack", "tame", "triangle_of", "unordered", "unshift",
-]  # fmt: skip

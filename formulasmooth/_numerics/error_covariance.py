@@ -10,8 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from formulasmooth._base import Matrix, Positions, Vector, cached
-from formulasmooth._base.arrays import example_rows
+from formulasmooth._base import Matrix, Positions, Vector, cached, example_rows
 from formulasmooth._numerics.correlations import Correlation
 from formulasmooth._numerics.elimination import Elimination
 from formulasmooth._numerics.group_columns import BlockColumns

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from scipy.linalg.lapack import dgeqrf, dgeqrt, dpotrf, dtrtri, dtrtrs
 
-from formulasmooth._base import Matrix, Points, Positions, R, Vector, blocks, each, progress, serial_blas
-from formulasmooth._base.threads import exhaust
+from formulasmooth._base import Matrix, Points, Positions, Vector
+from formulasmooth._base.threads import R, blocks, each, exhaust, progress, serial_blas
 
 BLOCK_ROWS = 2048  # the fewest in a block. A narrow one gets more, up to about 2 MB of cache
 THREADED_SIZE = 8192  # OpenBLAS leaves smaller matrices to one thread

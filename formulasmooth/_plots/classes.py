@@ -9,19 +9,10 @@ from scipy.special import softmax
 from formulasmooth._base import Matrix
 from formulasmooth._formula import label
 from formulasmooth._plots.columns import Columns, Held, Names, response_name
-from formulasmooth._plots.drawing import maps
-from formulasmooth._plots.drawing.canvas import (
-    MOST_INSIDE,
-    Scale,
-    drawn_on,
-    finite_range,
-    legend,
-    note,
-    single,
-    top_right,
-)
+from formulasmooth._plots.drawing import drawn_on, legend, maps, note, single
+from formulasmooth._plots.drawing.canvas import MOST_INSIDE, Scale, finite_range, top_right
 from formulasmooth._plots.fitted import Facets
-from formulasmooth._state.classifier import ClassifierState
+from formulasmooth._state import ClassifierState
 
 MOST_BARS = 60  # more would be too narrow to label
 MOST_STEPS = 200  # along each axis of the grid; a cell is then two or three pixels wide

@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base import Error, Positions, Vector, cached, held_warnings
-from formulasmooth._formula import Factor, Node, Table, label
-from formulasmooth._formula.language.formula import Expression
+from formulasmooth._formula import Expression, Factor, Node, Table, label
 from formulasmooth._plots.drawing.canvas import Scale, finite_range
 from formulasmooth._plots.drawing.curves import Cloud, evenly_spaced
 from formulasmooth._plots.drawing.maps import Plane

@@ -10,33 +10,16 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from scipy.special import ndtri
 
-from formulasmooth._base import Positions, Undefined, Vector
-from formulasmooth._base.errors import Error, whole
-from formulasmooth._numerics.correlations import Series
+from formulasmooth._base import Error, Positions, Undefined, Vector, whole
+from formulasmooth._numerics import Series
 from formulasmooth._plots.columns import Columns, response_name
-from formulasmooth._plots.drawing.canvas import (
-    COLOURS,
-    GREY,
-    GUIDE,
-    MARKERS,
-    REFERENCE,
-    Scale,
-    drawn_on,
-    legend,
-    name_axes,
-    note,
-    panels,
-    single,
-    title,
-)
-from formulasmooth._plots.drawing.curves import MOST_POINTS, Cloud, evenly_spaced, jitter, label_rows, scatter
+from formulasmooth._plots.drawing import Cloud, drawn_on, legend, name_axes, note, panels, single, title
+from formulasmooth._plots.drawing.canvas import COLOURS, GREY, GUIDE, MARKERS, REFERENCE, Scale
+from formulasmooth._plots.drawing.curves import MOST_POINTS, evenly_spaced, jitter, label_rows, scatter
 from formulasmooth._plots.fitted import ROW_ORDER
-from formulasmooth._report import counted
-from formulasmooth._report.leverage import largest
+from formulasmooth._report import counted, largest
 from formulasmooth._smoothing.influence import rstandard
-from formulasmooth._state.correlated import normalised, series_of
-from formulasmooth._state.fit import RegressionState
-from formulasmooth._state.simulation import quantile_residuals
+from formulasmooth._state import RegressionState, normalised, quantile_residuals, series_of
 
 TREND_BINS = 200  # the means of this many bins give the same trend, to the eye, as all the rows
 FEW_VALUES = 6  # with no more distinct x than this, the trend joins their means

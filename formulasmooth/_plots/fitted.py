@@ -10,25 +10,14 @@ from matplotlib.axes import Axes
 
 from formulasmooth._base import Error, Vector, listing
 from formulasmooth._plots.columns import Columns, Held, Names, on_a_grid, response_name
-from formulasmooth._plots.drawing import maps
-from formulasmooth._plots.drawing.canvas import (
-    COLOURS,
-    Scale,
-    colour_bar,
-    drawn_on,
-    finite_range,
-    legend,
-    note,
-    panels,
-    single,
-    title,
-)
+from formulasmooth._plots.drawing import drawn_on, legend, maps, note, panels, single, title
+from formulasmooth._plots.drawing.canvas import COLOURS, Scale, colour_bar, finite_range
 from formulasmooth._plots.drawing.curves import Curve, coloured, curves, evenly_spaced
 from formulasmooth._plots.response import Evaluate, Response, band_of, trace
 from formulasmooth._plots.surfaces import FAR_NOTE, far_from
 from formulasmooth._plots.terms import MOST_PANELS, plot_terms
+from formulasmooth._state import RegressionState
 from formulasmooth._state.data_columns import Groups
-from formulasmooth._state.fit import RegressionState
 
 MOST_FACETS = 9  # more panels would be too small to read
 TREND_ROWS = 20_000  # a sample of this size fixes a linear trend well enough to draw

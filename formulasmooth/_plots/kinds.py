@@ -7,7 +7,7 @@ from typing import Any
 
 from matplotlib.colors import is_color_like
 
-from formulasmooth._base import Error, require_known
+from formulasmooth._base.errors import Error, require_known
 from formulasmooth._plots import rows
 from formulasmooth._plots.classes import plot_classes
 from formulasmooth._plots.density import plot_density

@@ -13,21 +13,8 @@ from formulasmooth._base import Error, Matrix, listing
 from formulasmooth._plots.classes import MOST_STEPS, best_pair, class_names, grid_probabilities
 from formulasmooth._plots.columns import Columns, Held, S, response_name
 from formulasmooth._plots.density import overlay_densities
-from formulasmooth._plots.drawing import maps
-from formulasmooth._plots.drawing.canvas import (
-    COLOURS,
-    DASHES,
-    Look,
-    Scale,
-    drawn_on,
-    legend,
-    looks,
-    note,
-    panels,
-    single,
-    title,
-    top_right,
-)
+from formulasmooth._plots.drawing import drawn_on, legend, looks, maps, note, panels, single, title
+from formulasmooth._plots.drawing.canvas import COLOURS, DASHES, Look, Scale, top_right
 from formulasmooth._plots.drawing.curves import curves, line
 from formulasmooth._plots.fitted import Facets, Traced, fitted_curves
 from formulasmooth._plots.response import Band, Response, band_of

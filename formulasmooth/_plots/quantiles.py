@@ -13,9 +13,7 @@ from formulasmooth._plots.drawing.curves import Curve, curves, line
 from formulasmooth._plots.estimates import limits_note
 from formulasmooth._plots.response import Response, trace
 from formulasmooth._plots.terms import MOST_PANELS
-from formulasmooth._state import CovarianceChoice, estimates_of
-from formulasmooth._state.fit import RegressionState
-from formulasmooth._state.normal import project
+from formulasmooth._state import CovarianceChoice, RegressionState, estimates_of, project
 
 Refit = Callable[[float], RegressionState]
 

@@ -11,9 +11,8 @@ from formulasmooth._base import Matrix, Vector, cached, one_of, proportion
 from formulasmooth._plots.columns import MOST_STEPS, STEPS, Column, Columns, response_name, time_scale
 from formulasmooth._plots.drawing.canvas import COLOURS, Scale
 from formulasmooth._plots.drawing.curves import Curve
-from formulasmooth._state import Feature, in_place, predict, require_interval
+from formulasmooth._state import Feature, RegressionState, in_place, predict, require_interval
 from formulasmooth._state.data_columns import Groups
-from formulasmooth._state.fit import RegressionState
 
 Band = Mapping[str, Any]  # the arguments of predict that ask for an interval, if any
 Evaluate = Callable[[pd.DataFrame], Matrix]  # a row of values at new rows, and perhaps two more for a band

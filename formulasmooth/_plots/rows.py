@@ -10,26 +10,13 @@ from formulasmooth._base import Error, Matrix, Positions, Vector, blocks, listin
 from formulasmooth._formula import Table, label, numbers
 from formulasmooth._plots.columns import Columns
 from formulasmooth._plots.diagnostics import label_largest
-from formulasmooth._plots.drawing.canvas import (
-    COLOURS,
-    GREY,
-    GUIDE,
-    REFERENCE,
-    Look,
-    Scale,
-    legend,
-    looks,
-    name_axes,
-    note,
-    scale_axes,
-    single,
-)
-from formulasmooth._plots.drawing.curves import Cloud, Curve, evenly_spaced, jitter, line, scatter
+from formulasmooth._plots.drawing import Cloud, legend, looks, name_axes, note, single
+from formulasmooth._plots.drawing.canvas import COLOURS, GREY, GUIDE, REFERENCE, Look, Scale, scale_axes
+from formulasmooth._plots.drawing.curves import Curve, evenly_spaced, jitter, line, scatter
 from formulasmooth._plots.drawing.maps import HEAT_CELLS, heat_map
 from formulasmooth._plots.fitted import ROW_ORDER
 from formulasmooth._report.leverage import TIE
-from formulasmooth._state import FitState
-from formulasmooth._state.fit import RegressionState
+from formulasmooth._state import FitState, RegressionState
 
 MOST_STEMS = 500  # more stems would merge into a block
 MOST_KERNELS = 7  # one for each colour

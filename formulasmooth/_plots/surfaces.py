@@ -9,9 +9,8 @@ from matplotlib.axes import Axes
 from formulasmooth._base import Mask, Positions
 from formulasmooth._formula import Term
 from formulasmooth._plots.columns import Column, Columns
-from formulasmooth._plots.drawing import maps
-from formulasmooth._plots.drawing.canvas import colour_bar, finite_range, note, title
-from formulasmooth._plots.drawing.curves import Cloud
+from formulasmooth._plots.drawing import Cloud, maps, note, title
+from formulasmooth._plots.drawing.canvas import colour_bar, finite_range
 from formulasmooth._plots.response import Evaluate
 
 STEPS = 100  # along each axis; the edge of the blank part follows the grid, so it is finer than contours need

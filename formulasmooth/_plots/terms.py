@@ -14,29 +14,18 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri, stdtrit
 
-from formulasmooth._base import Error, Matrix, Positions, Vector, one_of
-from formulasmooth._base.errors import refuse_unused
+from formulasmooth._base import Error, Matrix, Positions, Vector, one_of, refuse_unused
 from formulasmooth._families import JointFamily
 from formulasmooth._formula import Term, label
 from formulasmooth._plots.columns import Columns, Held, Names, on_a_grid
-from formulasmooth._plots.drawing.canvas import GUIDE, Scale, drawn_on, note, panels
-from formulasmooth._plots.drawing.curves import (
-    MOST_POINTS,
-    Cloud,
-    Curve,
-    coloured,
-    curves,
-    effect_limits,
-    rug,
-)
+from formulasmooth._plots.drawing import Cloud, drawn_on, note, panels
+from formulasmooth._plots.drawing.canvas import GUIDE, Scale
+from formulasmooth._plots.drawing.curves import MOST_POINTS, Curve, coloured, curves, effect_limits, rug
 from formulasmooth._plots.response import Band, Response, along, band_of, trace
 from formulasmooth._plots.surfaces import SurfacePanel, draw_surface, surface_panels
 from formulasmooth._report import counted
-from formulasmooth._state import Feature, in_place, parts_of
+from formulasmooth._state import Feature, RegressionState, in_place, is_unbounded, parts_of, robust_sandwich
 from formulasmooth._state.classifier import ClassifierState, LinearClasses
-from formulasmooth._state.covariance import robust_sandwich
-from formulasmooth._state.fit import RegressionState
-from formulasmooth._state.linear_predictor import is_unbounded
 from formulasmooth._state.marginal.scale import ClassScale
 
 MOST_PANELS = 12  # more would be too small to read

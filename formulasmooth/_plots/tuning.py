@@ -8,27 +8,11 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from formulasmooth._base import Error, Vector, listing
-from formulasmooth._plots.drawing.canvas import (
-    COLOURS,
-    DASHES,
-    GREY,
-    GUIDE,
-    LITERAL,
-    Scale,
-    drawn_on,
-    finite_range,
-    legend,
-    log_ticks,
-    looks,
-    name_axes,
-    note,
-    panels,
-    single,
-)
+from formulasmooth._plots.drawing import drawn_on, legend, log_ticks, looks, name_axes, note, panels, single
+from formulasmooth._plots.drawing.canvas import COLOURS, DASHES, GREY, GUIDE, LITERAL, Scale, finite_range
 from formulasmooth._plots.drawing.curves import Curve, line
 from formulasmooth._report import number
-from formulasmooth._state import CoefficientPath, FitState
-from formulasmooth._state.fit import RegressionState
+from formulasmooth._state import CoefficientPath, FitState, RegressionState
 
 S = TypeVar("S", bound=FitState)
 MOST_TRACED = 14  # coefficients of a path that get a colour and a name: two rounds of the colours

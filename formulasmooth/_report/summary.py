@@ -8,8 +8,7 @@ from typing import cast
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base import Matrix, Vector
-from formulasmooth._base.arrays import sorted_quartiles
+from formulasmooth._base.arrays import Matrix, Vector, sorted_quartiles
 from formulasmooth._base.public import public
 from formulasmooth._report import html, latex, markdown, text
 from formulasmooth._report.blocks import Block, TableBlock

@@ -9,23 +9,14 @@ import pandas as pd
 
 from formulasmooth._base import CovarianceName, require_memory
 from formulasmooth._formula import Table
-from formulasmooth._report import Block, Facts, Summary, Text, degrees
-from formulasmooth._report.summary import coefficient_table
+from formulasmooth._report import Block, Facts, Summary, Text, coefficient_table, degrees
 from formulasmooth._results import coefficients
 from formulasmooth._results.fit import Fit
 from formulasmooth._results.regression import Regression
 from formulasmooth._results.summary_blocks import leverage_summary, residual_summary
-from formulasmooth._state import (
-    Coefficients,
-    CovarianceChoice,
-    Estimates,
-    Feature,
-    InMemory,
-    estimates_of,
-    in_place,
-)
-from formulasmooth._state.aliases import alias_notes
+from formulasmooth._state import Coefficients, CovarianceChoice, Estimates, Feature, alias_notes, estimates_of
 from formulasmooth._state.influence import dfbetas_table
+from formulasmooth._state.source import InMemory, in_place
 
 
 class BasisFit(Regression):

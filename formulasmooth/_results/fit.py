@@ -8,15 +8,13 @@ from typing import IO, TYPE_CHECKING, Any, Literal, Self, overload
 
 import pandas as pd
 
-from formulasmooth._base import Undefined, require_known
-from formulasmooth._base.errors import remedy
+from formulasmooth._base.errors import Undefined, remedy, require_known
 from formulasmooth._base.public import public, respelt
 from formulasmooth._dask.partitions import is_partitioned
-from formulasmooth._formula import Table, part_argument, update_formula
-from formulasmooth._formula.update import PART_ARGUMENTS, has_dot, update_part
+from formulasmooth._formula import PART_ARGUMENTS, Table, update_formula
+from formulasmooth._formula.update import has_dot, part_argument, update_part
 from formulasmooth._formula.weights import carried_env, carried_weights
-from formulasmooth._report import Block, Summary, Text, counted, printed
-from formulasmooth._report.blocks import Notes
+from formulasmooth._report import Block, Notes, Summary, Text, counted, printed
 from formulasmooth._results.summary_blocks import brief
 from formulasmooth._state import Feature, FitState, coefficients_of
 

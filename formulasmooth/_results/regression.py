@@ -8,16 +8,16 @@ from typing import Any, Literal, TypedDict, Unpack, cast, overload
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base import CovarianceName, IntervalName, Vector
-from formulasmooth._base.public import PredictionType
+from formulasmooth._base import CovarianceName, Vector
+from formulasmooth._base.public import IntervalName, PredictionType
 from formulasmooth._report import Block, Summary, Text, degrees, general, number, printed
 from formulasmooth._results.fit import Fit, augmented
 from formulasmooth._results.summary_blocks import leverage_summary, residual_summary
 from formulasmooth._smoothing.tuning import Search
-from formulasmooth._state import CovarianceChoice, Feature, FittedRows, Tuning, in_place, prediction
-from formulasmooth._state.fit import RegressionState
+from formulasmooth._state import CovarianceChoice, Feature, FittedRows, RegressionState, Tuning, prediction
 from formulasmooth._state.influence import influence_table
 from formulasmooth._state.simulation import quantile_residuals, simulate
+from formulasmooth._state.source import in_place
 
 GLANCE = ("nobs", "edf", "df_residual", "sigma", "rss", "r_squared", "loocv", "gcv", "aic", "bic")
 

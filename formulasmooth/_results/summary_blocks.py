@@ -10,13 +10,10 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._families import JointFamily
-from formulasmooth._report import Block, Facts, Summary, TableBlock, Text, degrees, number, together
-from formulasmooth._report.leverage import leverage_blocks
-from formulasmooth._report.summary import quartile_table
-from formulasmooth._smoothing import one_minus
-from formulasmooth._smoothing.irregular import is_correlated
-from formulasmooth._state import Coefficients, Feature, FitState, parts_of
-from formulasmooth._state.fit import RegressionState
+from formulasmooth._report import Block, Facts, TableBlock, Text, degrees, leverage_blocks, number, together
+from formulasmooth._report.summary import Summary, quartile_table
+from formulasmooth._smoothing import is_correlated, one_minus
+from formulasmooth._state import Coefficients, Feature, FitState, RegressionState, parts_of
 
 ROUGH_SHARE, ROUGH_EDF = 1 / 8, 20  # a fit below both this share of its rows and this edf follows no noise
 NO_LEVERAGE = (

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from formulasmooth._formula import Design, Learnt, Node, Table
-from formulasmooth._formula.language.formula import Formula, parse, with_formulas
+from formulasmooth._formula import Design, Formula, Learnt, Node, Table, parse
+from formulasmooth._formula.language.formula import with_formulas
 from formulasmooth._formula.series import with_series
 from formulasmooth._saving.source import LazyTable
 

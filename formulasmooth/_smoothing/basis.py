@@ -6,18 +6,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from formulasmooth._base import Error, Mask, Matrix, Points, Positions, Vector, blocks, cached
-from formulasmooth._numerics import (
-    QRFactor,
-    Solution,
-    column_norms,
-    each_block,
-    reduce,
-    run_blocks,
-    solve,
-    triangle_of,
-)
-from formulasmooth._numerics.qr import occupied
-from formulasmooth._numerics.rank import DOUBLE_LIMIT
+from formulasmooth._numerics import DOUBLE_LIMIT, Solution, column_norms, solve
+from formulasmooth._numerics.qr import QRFactor, each_block, occupied, reduce, run_blocks, triangle_of
 from formulasmooth._smoothing.covariance import Scores
 from formulasmooth._smoothing.protocol import Smoother, Sweep, Where, altered
 

@@ -13,8 +13,7 @@ import math
 
 import numpy as np
 
-from formulasmooth._base import Mask, Matrix, Positions, Vector
-from formulasmooth._base.arrays import example_rows
+from formulasmooth._base import Mask, Matrix, Positions, Vector, example_rows
 from formulasmooth._numerics import kth_distance, ordered, sd, tame, unordered
 from formulasmooth._smoothing.by_level import members
 

@@ -6,9 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from formulasmooth._base import Error, Matrix, Positions, Vector, blocks, cached, one_of, run
-from formulasmooth._base.errors import whole
-from formulasmooth._base.threads import exhaust
+from formulasmooth._base import Error, Matrix, Positions, Vector, blocks, cached, exhaust, one_of, run, whole
 from formulasmooth._numerics import grid_rounding, sd, tame
 from formulasmooth._numerics.kernels import TIE_FACTOR
 from formulasmooth._numerics.neighbours import sums

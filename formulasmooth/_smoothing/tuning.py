@@ -12,17 +12,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from formulasmooth._base import Error, Matrix, Vector, positive, progress, serial_blas
-from formulasmooth._base.threads import exhaust
-from formulasmooth._numerics.search import (
-    Axis,
-    Evaluation,
-    descend_to,
-    first_grid,
-    first_lowest,
-    minimise,
-    minimise_each,
-)
+from formulasmooth._base import Error, Matrix, Vector, exhaust, positive, progress, serial_blas
+from formulasmooth._numerics import Axis, Evaluation, minimise, minimise_each
+from formulasmooth._numerics.search import descend_to, first_grid, first_lowest
 from formulasmooth._smoothing import criteria
 from formulasmooth._smoothing.protocol import Score, Smoother, Tunable
 

@@ -9,13 +9,12 @@ import numpy as np
 
 from formulasmooth._base import Error, Mask, Matrix, Vector, cached, listing
 from formulasmooth._families import Identity, Link
-from formulasmooth._formula import Design, DesignRows, Term
-from formulasmooth._formula.rates import Reader, linear_rates
+from formulasmooth._formula import Design, DesignRows, Reader, Term, linear_rates
 from formulasmooth._numerics import each_block
-from formulasmooth._smoothing import linear_values, squared_lengths
+from formulasmooth._smoothing.basis import linear_values, squared_lengths
 from formulasmooth._state.fit import RegressionState
 from formulasmooth._state.predictor import BasisPredictor, SlopeRule
-from formulasmooth._terms.additive import BasisPoints, PenalisedTerm
+from formulasmooth._terms import BasisPoints, PenalisedTerm
 
 STILL = 1e-3  # a smaller change along a flat direction, on which a linear predictor changes by 1, is none
 

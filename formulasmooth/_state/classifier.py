@@ -10,17 +10,11 @@ import pandas as pd
 from scipy.special import expit, softmax
 
 from formulasmooth._base import Deferred, Matrix, Points, Positions, Vector, cached, listing, warn
-from formulasmooth._engine.rows import Submatrix
+from formulasmooth._engine import Submatrix
 from formulasmooth._formula import Design, DesignRows, ModelFrame, Table, Term
 from formulasmooth._numerics import each_block, unshift
-from formulasmooth._smoothing import (
-    LeastSquares,
-    Relations,
-    Smoother,
-    Submodels,
-    linear_values,
-    squared_lengths,
-)
+from formulasmooth._smoothing import LeastSquares, Smoother, Submodels, linear_values
+from formulasmooth._smoothing.basis import Relations, squared_lengths
 from formulasmooth._smoothing.classes import Rule, harden, log_probabilities, positive_shares
 from formulasmooth._state.additive import basis_rates
 from formulasmooth._state.fit import FitState
@@ -32,7 +26,7 @@ from formulasmooth._state.predictor import Coefficients, Predictor, coordinates_
 from formulasmooth._state.random_columns import with_new_levels
 from formulasmooth._state.reliability import warn_if_undetermined
 from formulasmooth._state.source import InMemory, in_place
-from formulasmooth._terms.additive import BasisPoints, PenalisedTerm
+from formulasmooth._terms import BasisPoints, PenalisedTerm
 
 ClassLink = Literal["logit", "cumulative logit", "log", "identity"]
 

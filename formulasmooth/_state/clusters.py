@@ -12,12 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base import Error, Mask, Matrix, Positions, listing, warn
-from formulasmooth._base.arrays import example_rows
-from formulasmooth._formula import sorted_codes
-from formulasmooth._formula.untidy import refuse_lookalike_groups
-from formulasmooth._formula.values import tidy
-from formulasmooth._formula.weights import aligned
+from formulasmooth._base import Error, Mask, Matrix, Positions, example_rows, listing, warn
+from formulasmooth._formula import aligned, refuse_lookalike_groups, sorted_codes, tidy
 from formulasmooth._numerics import is_nested, stack, triangle_of
 from formulasmooth._numerics.group_columns import totals_by
 from formulasmooth._report import degrees

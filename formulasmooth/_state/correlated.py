@@ -8,8 +8,8 @@ import numpy as np
 
 from formulasmooth._base import Matrix, Undefined, Vector, cached
 from formulasmooth._engine.mixed.profiled import CorrelatedFit
-from formulasmooth._families.density import Distribution
-from formulasmooth._numerics.correlations import Series
+from formulasmooth._families import Distribution
+from formulasmooth._numerics import Series
 from formulasmooth._smoothing import one_minus
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.normal import NormalErrors, NormalRows

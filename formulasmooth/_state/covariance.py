@@ -5,12 +5,10 @@ from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
-from formulasmooth._base import CovarianceName, Error, Matrix, listing, one_of, require_memory
-from formulasmooth._base.errors import whole
+from formulasmooth._base import CovarianceName, Error, Matrix, listing, one_of, require_memory, whole
 from formulasmooth._numerics import stack
 from formulasmooth._report import counted, number
-from formulasmooth._smoothing import one_minus
-from formulasmooth._smoothing.covariance import Run, andrews, run_of
+from formulasmooth._smoothing import Run, andrews, one_minus, run_of
 from formulasmooth._state.clusters import clustered, require_whole_series, stratified
 from formulasmooth._state.equations import Equations, Sandwich, SmootherEquations
 from formulasmooth._state.few_clusters import bias_reduced

@@ -6,12 +6,10 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base import Error, Positions, listing
-from formulasmooth._base.arrays import example_rows
-from formulasmooth._formula import Factor, Times, label, numbers
-from formulasmooth._formula.values import collation_key
+from formulasmooth._base import Error, Positions, example_rows, listing
+from formulasmooth._formula.values import Factor, Times, collation_key, label, numbers
 from formulasmooth._report import number
-from formulasmooth._smoothing.by_level import members
+from formulasmooth._smoothing import members
 from formulasmooth._state.fit import FitState
 
 

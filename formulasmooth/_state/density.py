@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from formulasmooth._base import Matrix, Vector
 from formulasmooth._formula import DesignRows
-from formulasmooth._numerics.kernels import Kernel
+from formulasmooth._numerics import Kernel
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.predictor import Predictor
 

@@ -15,8 +15,7 @@ import numpy as np
 from formulasmooth._base import Error, Mask, Matrix, Positions, Vector, require_memory
 from formulasmooth._engine import PenalisedFit, ResponseRows
 from formulasmooth._numerics import BlockColumns, column_norms, triangle_of, unshift
-from formulasmooth._smoothing import LeastSquares, Scores
-from formulasmooth._smoothing.basis import Oblique
+from formulasmooth._smoothing import LeastSquares, Oblique, Scores
 from formulasmooth._state.fit import RegressionState
 from formulasmooth._state.likelihood import FittedRows
 from formulasmooth._state.source import InMemory

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from formulasmooth._base import Error, Matrix, Vector, blocks, progress, require_memory
-from formulasmooth._numerics import triangle_of
-from formulasmooth._numerics.correlations import Series
+from formulasmooth._numerics import Series, triangle_of
 from formulasmooth._state.clusters import clusters_of, named_by, one_way
 from formulasmooth._state.equations import Equations, Sandwich
 

@@ -7,15 +7,13 @@ from typing import Generic
 import numpy as np
 
 from formulasmooth._base import Matrix, Vector, are_whole, cached, warn
-from formulasmooth._engine import Estimate, GlmProblem, Iterate, NotConverged, Problem, Scoring
+from formulasmooth._engine import DataTotals, Estimate, GlmProblem, Iterate, NotConverged, Problem, Scoring
 from formulasmooth._engine.problem import P
-from formulasmooth._engine.rows import DataTotals
 from formulasmooth._engine.submodels import GlmSubmodels
 from formulasmooth._families import Family
 from formulasmooth._formula import ModelFrame
-from formulasmooth._numerics.rank import DOUBLE_LIMIT
-from formulasmooth._smoothing import BasisSmoother, Submodels, one_minus
-from formulasmooth._smoothing.classes import observation_weights
+from formulasmooth._numerics import DOUBLE_LIMIT
+from formulasmooth._smoothing import BasisSmoother, Submodels, observation_weights, one_minus
 from formulasmooth._state.likelihood import FittedRows, Likelihood
 from formulasmooth._state.normal import aliasing_limits, sparse_order
 from formulasmooth._state.reliability import within_range

@@ -11,10 +11,8 @@ import pandas as pd
 from scipy.special import ndtr, stdtrit
 
 from formulasmooth._base import Error, Matrix, Positions, Vector, listing, positive, warn
-from formulasmooth._formula import DesignRows, Table, read_weights
-from formulasmooth._formula.weights import as_weights
-from formulasmooth._smoothing import bands
-from formulasmooth._smoothing.knn import TunableKnn
+from formulasmooth._formula import DesignRows, Table, as_weights, read_weights
+from formulasmooth._smoothing import TunableKnn, bands
 from formulasmooth._smoothing.thinning import GOLDEN
 from formulasmooth._state.fit import FitState, RegressionState
 from formulasmooth._state.source import InMemory

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base import Error, Positions, Vector, listing
-from formulasmooth._base.arrays import example_rows
+from formulasmooth._base import Error, Positions, Vector, example_rows, listing
 from formulasmooth._formula import DesignRows, ModelFrame, Table
 
 MANY_CLASSES = 100

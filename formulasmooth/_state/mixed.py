@@ -11,20 +11,8 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base import (
-    Deferred,
-    Error,
-    Mask,
-    Matrix,
-    Points,
-    Positions,
-    Undefined,
-    Vector,
-    cached,
-    listing,
-    require_memory,
-    warn,
-)
+from formulasmooth._base import Deferred, Mask, Matrix, Points, Positions, Vector, cached, require_memory
+from formulasmooth._base.errors import Error, Undefined, listing, warn
 from formulasmooth._engine.mixed.uncertainty import Satterthwaite, Variances, pooled_df
 from formulasmooth._formula import Design, DesignRows, Grouping
 from formulasmooth._numerics import BlockColumns, CrossProducts, Elimination, each_block, gram_triangle
@@ -32,8 +20,7 @@ from formulasmooth._numerics.group_columns import DENSE_COPIES
 from formulasmooth._state.additive import AdditivePredictor
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.predictor import Predictor, SlopeRule
-from formulasmooth._terms.additive import BasisPoints
-from formulasmooth._terms.combined import CombinedBasis
+from formulasmooth._terms import BasisPoints, CombinedBasis
 from formulasmooth._terms.grouped import LevelEffects, MixedBasis, PrincipalAxes, level_effects
 
 PINNED = 1e-6  # of an effect's scale; the data determine a combination that a pinned level moves by less

@@ -8,9 +8,8 @@ import numpy as np
 from formulasmooth._base import Matrix, Positions, Vector, cached, listing, warn
 from formulasmooth._families.gaussian import GAUSSIAN
 from formulasmooth._formula import Design, DesignRows, ModelFrame
-from formulasmooth._numerics import QRFactor, Solution, reduce, solve
-from formulasmooth._numerics.qr import BLOCK_ROWS, WIDE
-from formulasmooth._numerics.rank import DOUBLE_LIMIT, SINGLE_LIMIT
+from formulasmooth._numerics.qr import BLOCK_ROWS, WIDE, QRFactor, reduce
+from formulasmooth._numerics.rank import DOUBLE_LIMIT, SINGLE_LIMIT, Solution, solve
 from formulasmooth._smoothing import BasisSmoother, LeastSquares, LinearSubmodels, Submodels, Sweep, criteria
 from formulasmooth._state.likelihood import FittedRows, Likelihood
 from formulasmooth._state.method import Method, TermTest

@@ -7,13 +7,12 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from formulasmooth._base import Error, Matrix, Vector, blocks, one_of, proportion, require_memory, run
-from formulasmooth._base.errors import refuse_unused
+from formulasmooth._base import Error, Matrix, Vector, one_of, proportion, refuse_unused, require_memory
+from formulasmooth._base.threads import blocks, run
 from formulasmooth._families import Family
 from formulasmooth._formula import DesignRows, Table
 from formulasmooth._numerics import each_block
-from formulasmooth._smoothing import bands, thinning
-from formulasmooth._smoothing.protocol import BLOCK_NUMBERS
+from formulasmooth._smoothing import BLOCK_NUMBERS, bands, thinning
 from formulasmooth._state import intervals, linear_predictor as estimates
 from formulasmooth._state.covariance import OWN_COVARIANCE, CovarianceChoice, robust_sandwich, sandwich
 from formulasmooth._state.fit import FitState, RegressionState, parts_of

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base import Deferred, Error, Mask, Matrix, Points, Positions, Vector, listing, one_of
-from formulasmooth._engine.rows import Submatrix
+from formulasmooth._engine import Submatrix
 from formulasmooth._engine.separation import limit_of
 from formulasmooth._formula import Design, DesignRows, Term, label
 from formulasmooth._numerics import unshift
-from formulasmooth._smoothing import Relations, Smoother, linear_values
-from formulasmooth._smoothing.protocol import NO_DERIVATIVE
+from formulasmooth._smoothing.basis import Relations, linear_values
+from formulasmooth._smoothing.protocol import NO_DERIVATIVE, Smoother
 from formulasmooth._state.labels import Labels
 from formulasmooth._state.random_columns import RandomColumns
 

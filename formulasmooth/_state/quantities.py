@@ -6,9 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from formulasmooth._base import Error, Matrix, Vector
-from formulasmooth._families import Family, JointFamily, Log, Logit
+from formulasmooth._families import Family, Gamma, JointFamily, Log, Logit
 from formulasmooth._families.binomial import Binomial
-from formulasmooth._families.gamma import Gamma
 from formulasmooth._numerics.local_steps import STEP
 
 PART_TYPES = ("conditional", "zero", "dispersion")

@@ -11,8 +11,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from formulasmooth._base import Mask, Matrix, Points, Positions, Vector
-from formulasmooth._formula import Design, DesignRows, Node, Table, as_factor
-from formulasmooth._formula.evaluate import observe
+from formulasmooth._formula import Design, DesignRows, Node, Table, as_factor, observe
 from formulasmooth._numerics import each_block, triangle_of
 from formulasmooth._smoothing import BasisSmoother
 from formulasmooth._state.likelihood import FittedRows

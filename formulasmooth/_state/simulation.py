@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 from pandas.util import hash_array, hash_pandas_object
 
-from formulasmooth._base import Error, Matrix, Undefined, Vector, are_whole, require_memory
-from formulasmooth._base.errors import whole
+from formulasmooth._base import Error, Matrix, Undefined, Vector, are_whole, require_memory, whole
 from formulasmooth._state.fit import RegressionState
 from formulasmooth._state.likelihood import FittedRows
 from formulasmooth._state.method import Feature

@@ -14,14 +14,14 @@ import pandas as pd
 from pandas.api.extensions import ExtensionArray
 from scipy.linalg.blas import dnrm2
 
-from formulasmooth._base import Error, Matrix, Merge, Positions, R, Vector, cached, dot, listing
-from formulasmooth._engine.problem import SmootherRows
-from formulasmooth._formula import Design, DesignRows, ModelFrame, Table, model_frame, require_squares
-from formulasmooth._formula.columns import with_one_spelling
+from formulasmooth._base import Error, Matrix, Positions, R, Vector, cached, dot, listing
+from formulasmooth._base.threads import Merge
+from formulasmooth._engine import SmootherRows
+from formulasmooth._formula import Design, DesignRows, Table, aligned, require_squares, with_one_spelling
 from formulasmooth._formula.foreign import snapshot, snapshot_weights
+from formulasmooth._formula.frame import ModelFrame, model_frame
 from formulasmooth._formula.untidy import refuse_lookalike_groups
-from formulasmooth._formula.weights import aligned
-from formulasmooth._report.summary import quartiles
+from formulasmooth._report import quartiles
 from formulasmooth._smoothing import recalled
 
 

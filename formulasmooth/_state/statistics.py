@@ -13,8 +13,8 @@ from formulasmooth._base import Deferred, Mask, Matrix, Positions, R, T, Vector,
 from formulasmooth._families import Family
 from formulasmooth._formula import DesignRows, ModelFrame
 from formulasmooth._numerics import each_block
-from formulasmooth._report.leverage import Leverage, leverage, merge_leverage
-from formulasmooth._report.summary import quartiles
+from formulasmooth._report import Leverage, quartiles
+from formulasmooth._report.leverage import leverage, merge_leverage
 from formulasmooth._smoothing import BasisSmoother, Smoother, Submodels, criteria
 from formulasmooth._state.likelihood import FittedRows, Likelihood
 from formulasmooth._state.method import Method

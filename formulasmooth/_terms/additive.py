@@ -13,9 +13,9 @@ from scipy.linalg import qr
 
 from formulasmooth._base import Error, Matrix, Positions, Vector, cached, require_memory, serial_blas
 from formulasmooth._formula import Design, DesignRows, ModelFrame, Smooth
-from formulasmooth._numerics import each_block, stack, triangle_of
-from formulasmooth._numerics.qr import WIDE
-from formulasmooth._smoothing import recalled, squared_lengths, weighted_gram
+from formulasmooth._numerics.qr import WIDE, each_block, stack, triangle_of
+from formulasmooth._smoothing import recalled
+from formulasmooth._smoothing.basis import squared_lengths, weighted_gram
 from formulasmooth._terms.bases.build import SQUARE_COPIES, Eliminated, basis_of, read_knots
 from formulasmooth._terms.bases.piecewise import is_compiled
 from formulasmooth._terms.bases.protocol import Functions, RowsElsewhere, evaluate

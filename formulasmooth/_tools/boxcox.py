@@ -10,8 +10,8 @@ from scipy.special import chdtri
 
 from formulasmooth._base import Error, Vector, blocks, listing, progress, proportion
 from formulasmooth._base.public import public
-from formulasmooth._results.regression import Regression
-from formulasmooth._state.fit import RegressionState
+from formulasmooth._results import Regression
+from formulasmooth._state import RegressionState
 from formulasmooth._tools.inference.terms import require_least_squares
 
 START = np.linspace(-2, 2, 9)  # the usual ladder of powers, from which the search sets out

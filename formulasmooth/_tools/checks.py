@@ -8,7 +8,7 @@ import pandas as pd
 
 from formulasmooth._base import Error, Matrix, Positions, listing
 from formulasmooth._formula import DesignRows
-from formulasmooth._results.fit import Fit
+from formulasmooth._results import Fit
 from formulasmooth._state import Feature, FitState, InMemory
 
 SAME_VALUE = 1e-14  # two ways to compute one response may differ by this much relative rounding error

@@ -8,12 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base import CovarianceName, Error, listing, one_of, proportion
-from formulasmooth._base.errors import whole
-from formulasmooth._report import TableBlock, degrees, number
+from formulasmooth._base import CovarianceName, Error, listing, one_of, proportion, whole
+from formulasmooth._report import SideBySide, TableBlock, degrees, number
 from formulasmooth._report.numbers import STARS, stars as stars_of
-from formulasmooth._report.summary import SideBySide
-from formulasmooth._results.fit import Fit
+from formulasmooth._results import Fit
 from formulasmooth._state import CovarianceChoice, Estimates, Feature, FitState, coefficients_of, has_errors
 from formulasmooth._tools.checks import require_fits
 

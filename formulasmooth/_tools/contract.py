@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from formulasmooth._base import Error, Matrix, Points, Vector
-from formulasmooth._smoothing import Smoother, Tunable
+from formulasmooth._smoothing.protocol import Smoother, Tunable
 
 Build = Callable[[Matrix, Vector], Tunable]
 

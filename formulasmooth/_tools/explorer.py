@@ -8,13 +8,12 @@ import pandas as pd
 from formulasmooth._base import Error, held_warnings, listing
 from formulasmooth._formula import Times, quote
 from formulasmooth._plots.columns import Columns, response_name
-from formulasmooth._plots.drawing import editor
-from formulasmooth._plots.drawing.curves import Cloud
+from formulasmooth._plots.drawing import Cloud, editor
 from formulasmooth._plots.fitted import fitted_curves
 from formulasmooth._plots.response import Response, band_of
 from formulasmooth._report import number
-from formulasmooth._results.regression import Regression
-from formulasmooth._state.fit import RegressionState
+from formulasmooth._results import Regression
+from formulasmooth._state import RegressionState
 
 MOST_ROWS = 2000  # with more, a refit is too slow to follow the mouse
 MOST_COEFFICIENTS = 10  # there is room for this many beside the plot

@@ -5,9 +5,9 @@ from typing import Any
 
 import pandas as pd
 
-from formulasmooth._base import Error, IntervalName
-from formulasmooth._base.errors import refuse_unused
-from formulasmooth._results.fit import Fit
+from formulasmooth._base import Error, refuse_unused
+from formulasmooth._base.public import IntervalName
+from formulasmooth._results import Fit
 from formulasmooth._state import Feature
 from formulasmooth._tools.checks import require_fits
 

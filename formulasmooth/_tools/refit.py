@@ -8,7 +8,7 @@ import numpy as np
 from formulasmooth._base import Positions, Vector, held_warnings
 from formulasmooth._families import Family
 from formulasmooth._formula import read_weights
-from formulasmooth._results.fit import Fit
+from formulasmooth._results import Fit
 from formulasmooth._state import FitState, Footing, TermTest
 
 F = TypeVar("F", bound=Fit)

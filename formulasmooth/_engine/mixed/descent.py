@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from formulasmooth._base import Matrix, Vector, cached, progress, serial_blas
-from formulasmooth._families.links import EPS
+from formulasmooth._families import EPS
 from formulasmooth._terms.grouped import LEAST_SD, Layout, PrincipalAxes, lower_triangle
 
 TOLERANCE = 1e-9  # a fall in deviance this small would move the estimates by 3e-5 standard errors

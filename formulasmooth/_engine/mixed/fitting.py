@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from formulasmooth._base import Error, Matrix, Vector, cached, listing
-from formulasmooth._base.errors import is_number
+from formulasmooth._base import Error, Matrix, Vector, cached, is_number, listing
 from formulasmooth._engine.irls import NotConverged
 from formulasmooth._engine.mixed import descent
 from formulasmooth._engine.mixed.descent import Candidate, MixedCriterion, approached, blas_threads, minimise
@@ -25,8 +24,7 @@ from formulasmooth._engine.mixed.quadrature import (
 )
 from formulasmooth._engine.mixed.uncertainty import Curvature
 from formulasmooth._formula import RandomTerm
-from formulasmooth._numerics import BlockColumns, split
-from formulasmooth._numerics.nested import outermost
+from formulasmooth._numerics import BlockColumns, outermost, split
 from formulasmooth._smoothing import recalled
 from formulasmooth._terms.grouped import LEAST_SD, ZERO_SD, Layout, MixedBasis, written
 

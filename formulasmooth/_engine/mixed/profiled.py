@@ -18,9 +18,8 @@ from scipy.linalg import block_diag
 
 from formulasmooth._base import Deferred, Matrix, Vector, cached, dot
 from formulasmooth._engine.mixed.descent import Candidate
-from formulasmooth._families.links import EPS
-from formulasmooth._numerics import BlockColumns, CrossProducts, Elimination, split
-from formulasmooth._numerics.error_covariance import ErrorCovariance
+from formulasmooth._families import EPS
+from formulasmooth._numerics import BlockColumns, CrossProducts, Elimination, ErrorCovariance, split
 from formulasmooth._numerics.nested import penalised_products
 from formulasmooth._smoothing import Sweep, one_minus, recalled
 from formulasmooth._terms.grouped import Layout, PrincipalAxes

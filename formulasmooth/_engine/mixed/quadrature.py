@@ -21,7 +21,7 @@ from formulasmooth._engine.mixed.laplace import Conditional, LaplaceDeviance
 from formulasmooth._engine.objective import ResponseRows
 from formulasmooth._families import Density, Family
 from formulasmooth._numerics import GroupColumns
-from formulasmooth._terms.grouped import Layout
+from formulasmooth._terms import Layout
 
 MOST_EFFECTS = 2  # the nodes are the points to the power of the effects
 BLOCK = 2**14  # rows times nodes that are evaluated at once, to stay in cache

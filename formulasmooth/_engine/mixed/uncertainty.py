@@ -17,13 +17,10 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import solve_triangular
 
-from formulasmooth._base import Mask, Matrix, Positions, Vector, progress, require_memory
-from formulasmooth._base.arrays import example_rows
+from formulasmooth._base import Mask, Matrix, Positions, Vector, example_rows, progress, require_memory
 from formulasmooth._engine.mixed.descent import Candidate, MixedCriterion, differences
 from formulasmooth._engine.mixed.profiled import Profile
-from formulasmooth._numerics.correlations import Series
-from formulasmooth._numerics.error_covariance import ErrorCovariance
-from formulasmooth._numerics.group_columns import BlockColumns
+from formulasmooth._numerics import BlockColumns, ErrorCovariance, Series
 from formulasmooth._terms.grouped import Layout, PrincipalAxes, lower_triangle
 
 FLAT = 1e-5  # of the curvature along the coordinates. The differences cannot tell a smaller one from zero

@@ -12,36 +12,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from formulasmooth._base import (
-    Error,
-    Mask,
-    Matrix,
-    Points,
-    Positions,
-    Vector,
-    cached,
-    each,
-    listing,
-    progress,
-    require_memory,
-    run,
-    warn,
-)
+from formulasmooth._base import Error, cached, each, listing, progress, require_memory, run, warn
+from formulasmooth._base.arrays import Mask, Matrix, Points, Positions, Vector
 from formulasmooth._formula import Design, DesignRows, Grouping
-from formulasmooth._numerics import (
-    BlockColumns,
-    CrossProducts,
-    Elimination,
-    GroupColumns,
-    QRFactor,
-    Solution,
-    column_norms,
-    is_nested,
-    reduce,
-    solve,
-    split,
-)
-from formulasmooth._numerics.elimination import REDUNDANT, block_diagonal, cross_products, inverse_roots
+from formulasmooth._numerics import REDUNDANT, CrossProducts, Elimination, QRFactor, reduce
+from formulasmooth._numerics.elimination import block_diagonal, cross_products, inverse_roots
+from formulasmooth._numerics.group_columns import BlockColumns, GroupColumns, is_nested, split
+from formulasmooth._numerics.rank import Solution, column_norms, solve
 
 # The residual at which to stop, as a share of the response. Rounding error leaves about a hundredth of it.
 TOLERANCE = 1e-13

@@ -15,11 +15,11 @@ from formulasmooth._base import Deferred, Matrix, Points, Positions, Vector, cac
 from formulasmooth._formula import DesignRows, TermBlock
 from formulasmooth._models.absorbed.absorber import Absorber, CodedRows, dummies, within
 from formulasmooth._models.absorbed.smoother import AbsorbedSmoother, AbsorbedSolution
-from formulasmooth._numerics import QRFactor, Solution, column_norms, origin, solve, unshift
-from formulasmooth._numerics.group_columns import BlockColumns, GroupColumns
+from formulasmooth._numerics import BlockColumns, GroupColumns, QRFactor, origin
+from formulasmooth._numerics.rank import Solution, column_norms, solve, unshift
 from formulasmooth._smoothing import LeastSquares, Smoother, Sweep, Where
-from formulasmooth._state import BasisPredictor, Coefficients, InMemory, Workings
-from formulasmooth._state.fit import RegressionState, state_of, statistics_of
+from formulasmooth._state import BasisPredictor, Coefficients, InMemory, RegressionState, Workings
+from formulasmooth._state.fit import state_of, statistics_of
 from formulasmooth._state.normal import aliasing_limits, reduce_rows, sparse_order
 
 MANY_LEVELS = 200  # with fewer, the QR decomposition of all the columns is about as quick

@@ -9,8 +9,7 @@ from formulasmooth._base import Mask, Matrix, Vector, cached
 from formulasmooth._formula import DesignRows, Grouping
 from formulasmooth._models.absorbed.absorber import dummies, largest_first
 from formulasmooth._smoothing.basis import RELATION_TOLERANCE
-from formulasmooth._state import CovarianceChoice, Feature, LinearForm, sandwich
-from formulasmooth._state.fit import RegressionState
+from formulasmooth._state import CovarianceChoice, Feature, LinearForm, RegressionState, sandwich
 from formulasmooth._state.marginal.sums import OnBasis, OnParts, Reader
 from formulasmooth._state.mixed import CombinedPredictor, require_absorbed_levels
 

@@ -38,10 +38,8 @@ from formulasmooth._models.absorbed.state import absorbed_state
 from formulasmooth._models.solved import workings_of
 from formulasmooth._numerics import BlockColumns
 from formulasmooth._smoothing import recalled
-from formulasmooth._state import InMemory
-from formulasmooth._state.fit import RegressionState
+from formulasmooth._state import MAXIMUM_LIKELIHOOD, InMemory, RegressionState
 from formulasmooth._state.generalised import GlmLikelihood
-from formulasmooth._state.normal import MAXIMUM_LIKELIHOOD
 
 # A step separates if, beside its largest move, it moves no row the wrong way by more than this share.
 # Rounding hides the step once the separated rows' weights have fallen to about the square of it.

@@ -8,17 +8,10 @@ import numpy as np
 
 from formulasmooth._base import Deferred, Mask, Matrix, Points, Vector, cached, require_memory
 from formulasmooth._models.absorbed.absorber import Absorber, Within, dummies
-from formulasmooth._numerics import (
-    BlockColumns,
-    CrossProducts,
-    Elimination,
-    GroupColumns,
-    Solution,
-    column_norms,
-)
-from formulasmooth._smoothing import LeastSquares, Smoother, Sweep, Where, linear_values
-from formulasmooth._smoothing.basis import Oblique
-from formulasmooth._state import NormalRows
+from formulasmooth._numerics import BlockColumns, CrossProducts, Elimination, GroupColumns
+from formulasmooth._numerics.rank import Solution, column_norms
+from formulasmooth._smoothing import LeastSquares, Oblique, Smoother, Sweep, Where, linear_values
+from formulasmooth._state.normal import NormalRows
 
 TABLES = 5  # that ``effect_variances`` holds, each of all the levels by those after the first factor's
 

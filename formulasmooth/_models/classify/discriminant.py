@@ -9,10 +9,9 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from formulasmooth._base import Error, Matrix, Points, Positions, Vector, cached, listing
-from formulasmooth._engine.rows import Submatrix
+from formulasmooth._engine import Submatrix
 from formulasmooth._numerics import QRFactor, Solution, each_block, origin, solve, stack
-from formulasmooth._smoothing import linear_values, one_minus
-from formulasmooth._smoothing.classes import Rule, observation_weights
+from formulasmooth._smoothing import Rule, linear_values, observation_weights, one_minus
 from formulasmooth._state import Labels
 from formulasmooth._state.classifier import ClassPredictor, LinearClasses, QuadraticClasses
 

@@ -15,16 +15,15 @@ from scipy.linalg.lapack import dtrtri
 from scipy.special import logit
 
 from formulasmooth._base import Deferred, Error, Mask, Matrix, Positions, Vector, cached, each
-from formulasmooth._engine import Leverages, PenalisedFit, ResponseRows, SharedColumnRows, row_blocks
+from formulasmooth._engine import Leverages, LinearPredictor, PenalisedFit, ResponseRows, unless_ones
 from formulasmooth._engine.concave import ridged_cholesky
-from formulasmooth._engine.objective import LinearPredictor, unless_ones
+from formulasmooth._engine.shared_columns import SharedColumnRows, row_blocks
 from formulasmooth._families.classes import Multinomial, ProportionalOdds
 from formulasmooth._formula import Term, label
 from formulasmooth._models.mixed.equations import MarginalEquations
-from formulasmooth._smoothing import Scores
-from formulasmooth._smoothing.classes import Rule, log_probabilities, observation_weights
-from formulasmooth._state import Coefficients, InMemory, Labels, RowEquations
-from formulasmooth._state.classifier import ClassifierState, ClassLink, LinearClasses, reported_rows
+from formulasmooth._smoothing import Rule, Scores, log_probabilities, observation_weights
+from formulasmooth._state import ClassifierState, Coefficients, InMemory, Labels, RowEquations
+from formulasmooth._state.classifier import ClassLink, LinearClasses, reported_rows
 
 MOST_COEFFICIENTS = 5000  # the information matrix then takes 200 MB
 HAT_RIDGE = 1e-13  # as a share of the information's trace, well above the rounding that inflates hat values

@@ -8,8 +8,8 @@ from typing import Any, Literal, cast
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base import Deferred, Error, Positions, Vector, listing, one_of, require_known
-from formulasmooth._base.errors import is_number, refuse_unused
+from formulasmooth._base import Deferred, Error, Positions, Vector, is_number, listing, one_of, refuse_unused
+from formulasmooth._base.errors import require_known
 from formulasmooth._base.public import respelt
 from formulasmooth._engine.mixed.fitting import read_quadrature
 from formulasmooth._formula import Design, ModelFrame, Table
@@ -21,18 +21,13 @@ from formulasmooth._models.knn.model import knn, tuned_knn
 from formulasmooth._models.local.locpoly import locpoly, tuned_locpoly
 from formulasmooth._models.local.loess import loess, tuned_loess
 from formulasmooth._models.mixed.footing import by_one_approximation
-from formulasmooth._smoothing.classes import Rule, Smoothed, indicators, listed_out
-from formulasmooth._smoothing.tuning import Tuned
-from formulasmooth._state import Call, Feature, FitState, Footing, InMemory, Labels, Method, TermTest, Tuning
-from formulasmooth._state.classifier import (
-    ClassifierState,
-    ClassPredictor,
-    ClassWorkings,
-    LinearClasses,
-    LocalClasses,
-)
+from formulasmooth._smoothing import Rule, Tuned
+from formulasmooth._smoothing.classes import Smoothed, indicators, listed_out
+from formulasmooth._state import ClassifierState, Feature, FitState, Footing, Labels, Method, TermTest, Tuning
+from formulasmooth._state.classifier import ClassPredictor, ClassWorkings, LinearClasses, LocalClasses
 from formulasmooth._state.marginal.sums import OnClasses, OnScores
 from formulasmooth._state.normal import aliasing_limits, project
+from formulasmooth._state.source import Call, InMemory
 from formulasmooth._state.statistics import NominalFamily, Statistics
 
 Tuner = Callable[..., tuple[Tuned, Method]]

@@ -10,22 +10,12 @@ import numpy as np
 from scipy.linalg import block_diag
 from scipy.special import softmax
 
-from formulasmooth._base import (
-    Error,
-    Matrix,
-    Points,
-    Positions,
-    Vector,
-    cached,
-    progress,
-    require_memory,
-    serial_blas,
-)
-from formulasmooth._engine import NotConverged, PenalisedFit, ResponseRows, RowObjective, Shrinkage
+from formulasmooth._base import Error, Matrix, Points, Positions, Vector, cached, require_memory
+from formulasmooth._base.threads import progress, serial_blas
+from formulasmooth._engine import NotConverged, PenalisedFit, ResponseRows, RowObjective, Shrinkage, Submatrix
 from formulasmooth._engine.concave import ConcaveFit, NewtonBasis, maximum_or_limit
 from formulasmooth._engine.mixed.fitting import read_quadrature
 from formulasmooth._engine.mixed.marginal import total_edf
-from formulasmooth._engine.rows import Submatrix
 from formulasmooth._engine.separation import has_maximum
 from formulasmooth._families import Logit
 from formulasmooth._families.binomial import Binomial
@@ -33,20 +23,15 @@ from formulasmooth._families.joint import joint
 from formulasmooth._formula import Design, label
 from formulasmooth._models.classify.likely import Likely, Odds, require_size
 from formulasmooth._models.gam.grouped_inference import restricted_maximum
-from formulasmooth._models.joint.axes import joined, part_axes
-from formulasmooth._models.joint.model import JointModel, pilot
-from formulasmooth._models.joint.state import joint_predictor
+from formulasmooth._models.joint import JointModel, joined, joint_predictor, part_axes, pilot
 from formulasmooth._models.mixed.model import grouped_maximum
 from formulasmooth._numerics import reduce
-from formulasmooth._smoothing import LeastSquares, Relations, Submodel, Submodels
-from formulasmooth._smoothing.basis import least_squares
-from formulasmooth._smoothing.classes import harden
-from formulasmooth._state import Call, InMemory, Labels
-from formulasmooth._state.additive import curve_of
+from formulasmooth._smoothing import LeastSquares, Submodel, Submodels, harden, least_squares
+from formulasmooth._smoothing.basis import Relations
+from formulasmooth._state import Call, InMemory, Labels, MixedPredictor, curve_of
 from formulasmooth._state.classifier import ClassWorkings, LinearClasses
-from formulasmooth._state.mixed import MixedPredictor
-from formulasmooth._terms.additive import BasisPoints, PenalisedTerm, build_basis
-from formulasmooth._terms.grouped import Rotation, require_estimable, written
+from formulasmooth._terms import BasisPoints, PenalisedTerm, Rotation, build_basis
+from formulasmooth._terms.grouped import require_estimable, written
 from formulasmooth._terms.penalties import Penalties
 
 # The most work that leave-one-out may spend on refits, counted as refits times rows times coefficients.

@@ -13,9 +13,8 @@ from formulasmooth._models.mixed.report import component_notes, quadrature_notes
 from formulasmooth._report import Block, Facts, TableBlock, Text, counted, number, together
 from formulasmooth._report.leverage import hat_facts, leverage
 from formulasmooth._report.summary import coefficient_table, quartiles, with_one_legend
-from formulasmooth._smoothing.classes import harden
-from formulasmooth._state import Estimates
-from formulasmooth._state.classifier import ClassifierState
+from formulasmooth._smoothing import harden
+from formulasmooth._state import ClassifierState, Estimates
 
 MASKED = 0.5  # a class is masked if least squares gets right under this share of the rows that lda does
 

@@ -8,30 +8,20 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from formulasmooth._base import CovarianceName, Matrix, Positions, Undefined, require_memory
-from formulasmooth._base.errors import Error, listing, one_of, proportion, refuse_unused, whole
+from formulasmooth._base import CovarianceName, Matrix, Positions, require_memory
+from formulasmooth._base.errors import Error, Undefined, listing, one_of, proportion, refuse_unused, whole
 from formulasmooth._formula import Table
 from formulasmooth._models.classify import report
 from formulasmooth._models.classify.likely import ODDS
 from formulasmooth._models.mixed.result import MixedFit
 from formulasmooth._report import Block, Facts, Summary, TableBlock, degrees, number, printed
-from formulasmooth._results import basis, coefficients
-from formulasmooth._results.fit import Fit, augmented
-from formulasmooth._results.regression import Regression
+from formulasmooth._results import Fit, Regression, augmented, basis, coefficients
 from formulasmooth._results.smooth import SmoothFit
 from formulasmooth._smoothing.classes import harden, indicators
-from formulasmooth._state import (
-    CovarianceChoice,
-    Feature,
-    coefficients_of,
-    estimates_of,
-    has_errors,
-    in_place,
-    predictor_of,
-)
-from formulasmooth._state.classifier import ClassifierState, LinearClasses, probability_limits
-from formulasmooth._state.random_columns import with_new_levels
-from formulasmooth._state.statistics import Statistics
+from formulasmooth._state import ClassifierState, Feature, Statistics, in_place, predictor_of, with_new_levels
+from formulasmooth._state.classifier import LinearClasses, probability_limits
+from formulasmooth._state.covariance import CovarianceChoice
+from formulasmooth._state.estimates import coefficients_of, estimates_of, has_errors
 
 LARGEST_TABLE = 20  # classes; a summary leaves out a larger confusion matrix
 ARGUMENTS = {

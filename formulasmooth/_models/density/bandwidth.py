@@ -6,13 +6,10 @@ from functools import cache, partial
 
 import numpy as np
 
-from formulasmooth._base import Error, Vector, blocks, progress
+from formulasmooth._base import Error, Vector, blocks, exhaust, progress
 from formulasmooth._base.arrays import sorted_quartiles
-from formulasmooth._base.threads import exhaust
 from formulasmooth._models.density.estimator import KernelEstimator, SortedSums
-from formulasmooth._numerics import Line
-from formulasmooth._numerics.kernels import KERNELS, Kernel
-from formulasmooth._numerics.search import Axis, Evaluation, minimise, minimise_each
+from formulasmooth._numerics import KERNELS, Axis, Evaluation, Kernel, Line, minimise, minimise_each
 
 GAUSSIAN = KERNELS["gaussian"]
 CACHED_ROWS = 2**14  # A block of this many values stays in cache.

@@ -16,9 +16,8 @@ from scipy.special import eval_hermitenorm, factorial
 
 from formulasmooth._base import Error, Matrix, Positions, Vector, blocks, each
 from formulasmooth._models.local.window import Window
-from formulasmooth._numerics import unordered
-from formulasmooth._numerics.kernels import GAUSSIAN_REACH, Kernel
-from formulasmooth._smoothing.protocol import BLOCK_NUMBERS
+from formulasmooth._numerics import GAUSSIAN_REACH, Kernel, unordered
+from formulasmooth._smoothing import BLOCK_NUMBERS
 
 TERMS = 20  # Later terms of the Gaussian's series are below rounding, in cells up to 0.71 sd wide.
 PAIR_REACH = 11  # Pairs more than this many sd apart are negligible beside each value paired with itself.

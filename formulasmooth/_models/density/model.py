@@ -8,19 +8,18 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base import Deferred, Error, KernelName, Matrix, Vector, listing, one_of, positive
-from formulasmooth._formula import ModelFrame
-from formulasmooth._formula.design import Coordinates
+from formulasmooth._base import Deferred, Error, Matrix, Vector, listing, one_of, positive
+from formulasmooth._base.public import KernelName
+from formulasmooth._formula import Coordinates, ModelFrame
 from formulasmooth._models.density.bandwidth import RULES, cross_validated, kernel_sd
 from formulasmooth._models.density.estimator import KernelEstimator
-from formulasmooth._numerics.kernels import KERNELS
-from formulasmooth._report import Facts, Summary, TableBlock, Text, number, together
-from formulasmooth._report.summary import QUARTILE_NAMES, quartiles
-from formulasmooth._results.fit import Fit
+from formulasmooth._numerics import KERNELS
+from formulasmooth._report import Facts, Summary, TableBlock, Text, number, quartiles, together
+from formulasmooth._report.summary import QUARTILE_NAMES
+from formulasmooth._results import Fit
 from formulasmooth._smoothing import recalled
-from formulasmooth._state import Call, Feature, InMemory, Method, in_place
+from formulasmooth._state import Call, Feature, InMemory, Method, NominalFamily, Statistics, in_place
 from formulasmooth._state.density import DensityPredictor, DensityState
-from formulasmooth._state.statistics import NominalFamily, Statistics
 
 LACKS = {
     Feature.ANALYSIS_OF_VARIANCE: "It has no response for terms to explain.",

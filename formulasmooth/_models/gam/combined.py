@@ -10,9 +10,10 @@ from typing import Any, cast
 import numpy as np
 
 from formulasmooth._base import Deferred, Error, Matrix, Vector, cached, dot, serial_blas
-from formulasmooth._engine import NotConverged, PenalisedFit, QuadraticObjective, ResponseRows, RowObjective
+from formulasmooth._engine import NotConverged, PenalisedFit, ResponseRows, RowObjective
 from formulasmooth._engine.mixed.descent import Candidate, approached, minimise
 from formulasmooth._engine.mixed.profiled import NO_MAXIMUM, CorrelatedFit, with_errors
+from formulasmooth._engine.objective import QuadraticObjective
 from formulasmooth._families import Family, NegativeBinomial, response_rows
 from formulasmooth._families.joint import joint
 from formulasmooth._models.gam.criterion import Point
@@ -29,22 +30,18 @@ from formulasmooth._models.gam.smoothers import (
     skewness_sum,
 )
 from formulasmooth._models.gam.variances import FisherWeights, PenalisedModel
-from formulasmooth._models.joint.combined import combined_predictor
-from formulasmooth._models.joint.model import JointModel
+from formulasmooth._models.joint import JointModel, combined_predictor
 from formulasmooth._models.joint.state import at_estimates, joint_predictor, joint_state
 from formulasmooth._models.mixed.errors import error_statistics, errors_of
 from formulasmooth._models.mixed.model import refuse_separation
 from formulasmooth._models.mixed.smoothers import GroupedGlmLikelihood
 from formulasmooth._models.solved import workings_of
-from formulasmooth._numerics import BlockColumns
-from formulasmooth._numerics.error_covariance import ErrorCovariance
+from formulasmooth._numerics import BlockColumns, ErrorCovariance
 from formulasmooth._smoothing import ratio, recalled
-from formulasmooth._state import InMemory, Likelihood, NormalErrors, RowSource
-from formulasmooth._state.correlated import CorrelatedErrors
+from formulasmooth._state import CorrelatedErrors, InMemory, Likelihood, NormalErrors, RowSource
 from formulasmooth._state.fit import RegressionState, state_of, statistics_of
 from formulasmooth._state.generalised import problem_of
-from formulasmooth._terms.additive import PenalisedTerm
-from formulasmooth._terms.grouped import Layout
+from formulasmooth._terms import Layout, PenalisedTerm
 
 ROUNDING = 1e-6  # of the criterion, which the search for the penalties leaves
 

@@ -11,20 +11,12 @@ import numpy as np
 
 from formulasmooth._base import Error, Mask, Matrix, Points, Vector, listing
 from formulasmooth._dask.likelihood import PartitionedProblem
-from formulasmooth._engine import (
-    GlmProblem,
-    Iterate,
-    NotConverged,
-    PenalisedScoring,
-    Problem,
-    Separation,
-    irls,
-)
+from formulasmooth._engine import HeldRows, Iterate, ModelRows, NotConverged, Pass, RowPass, Submatrix, irls
 from formulasmooth._engine.maximum import MOST_STEPS
-from formulasmooth._engine.rows import HeldRows, ModelRows, Pass, RowPass, Submatrix
+from formulasmooth._engine.problem import GlmProblem, Problem, Separation
+from formulasmooth._engine.scoring import PenalisedScoring
 from formulasmooth._engine.separation import coefficient_signs, may_be_separated
-from formulasmooth._families import Family, NegativeBinomial
-from formulasmooth._families.links import EPS
+from formulasmooth._families import EPS, Family, NegativeBinomial
 from formulasmooth._families.saturated import normal
 from formulasmooth._formula import Term
 from formulasmooth._models.gam.criterion import Criterion, Point
@@ -39,7 +31,7 @@ from formulasmooth._models.gam.iterated import (
 from formulasmooth._models.gam.search import LEAST_GAIN, PenaltySearch, balanced, bounds, meet_targets
 from formulasmooth._numerics import QRFactor, Solution
 from formulasmooth._smoothing import recalled
-from formulasmooth._terms.additive import PenalisedTerm
+from formulasmooth._terms import PenalisedTerm
 from formulasmooth._terms.penalties import Penalties
 
 EXACT = 1e-9  # where IRLS stops along a separating direction, the rows that it separates are closer than this

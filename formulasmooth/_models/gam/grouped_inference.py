@@ -10,18 +10,16 @@ import numpy as np
 from scipy.special import chdtrc, fdtrc
 
 from formulasmooth._base import Matrix, Positions, Vector, cached, require_memory
-from formulasmooth._engine import PenalisedFit, Summed, group_products, information_times
+from formulasmooth._engine import PenalisedFit, Summed
 from formulasmooth._engine.mixed.fitting import choices_of
 from formulasmooth._engine.mixed.marginal import VARIANCE_STEP, degrees_of_freedom, widened
+from formulasmooth._engine.objective import group_products, information_times
 from formulasmooth._models.gam.criterion import Point
 from formulasmooth._models.gam.inference import Inference, SmoothTest, root_slope, tail
 from formulasmooth._models.gam.variances import PenalisedModel
-from formulasmooth._models.joint.model import JointModel
-from formulasmooth._models.joint.state import Maximum
-from formulasmooth._numerics import by_factor, column_norms, gram_triangle, spans_of, split
-from formulasmooth._numerics.elimination import REDUNDANT
-from formulasmooth._numerics.group_columns import DENSE_COPIES
-from formulasmooth._numerics.nested import CoupledProducts
+from formulasmooth._models.joint import JointModel, Maximum
+from formulasmooth._numerics import REDUNDANT, CoupledProducts, by_factor, column_norms, gram_triangle
+from formulasmooth._numerics.group_columns import DENSE_COPIES, spans_of, split
 
 FEW_WEIGHTS, MOST_WEIGHTS = 300, 2000  # eigenvalues that take no time, and that take about a second
 PROBES = 16  # random signs, from which the first two moments of more eigenvalues come to about 0.1%

@@ -15,7 +15,7 @@ from formulasmooth._formula import Design
 from formulasmooth._models.gam.criterion import Point
 from formulasmooth._numerics import triangle_of
 from formulasmooth._state import RandomColumns
-from formulasmooth._terms.additive import PenalisedTerm
+from formulasmooth._terms import PenalisedTerm
 from formulasmooth._terms.penalties import Penalties
 
 PRIOR_PRECISION = 0.1  # of a log penalty, as in mgcv; it bounds the variance where REML is flat

@@ -12,24 +12,14 @@ from scipy.linalg.lapack import dpotrf, dtrtri
 
 from formulasmooth._base import Matrix, Vector, fieldwise
 from formulasmooth._dask.likelihood import PartitionedProblem
-from formulasmooth._engine import (
-    GlmProblem,
-    Iterate,
-    NotConverged,
-    PenalisedScoring,
-    Problem,
-    Theta,
-    from_gram,
-)
-from formulasmooth._engine.irls import FISHER_STEPS, iterate
-from formulasmooth._engine.rows import HeldRows, ModelRows, Pass, RowPass, both
-from formulasmooth._families import Family, NegativeBinomial
-from formulasmooth._families.family import Derivatives
+from formulasmooth._engine import GlmProblem, HeldRows, ModelRows, Pass, Problem, RowPass, Theta, both
+from formulasmooth._engine.irls import FISHER_STEPS, NotConverged, iterate
+from formulasmooth._engine.scoring import Iterate, PenalisedScoring, from_gram
+from formulasmooth._families import Derivatives, Family, NegativeBinomial
 from formulasmooth._models.gam.criterion import Fitted, WeightDerivatives
-from formulasmooth._numerics import QRFactor, Solution, each_block, gram_triangle, reduce, solve, triangle_of
-from formulasmooth._numerics.penalised import solve_penalised, square_triangle
-from formulasmooth._numerics.qr import merge
-from formulasmooth._terms.additive import BasisPoints
+from formulasmooth._numerics import Solution, gram_triangle, solve, solve_penalised, square_triangle
+from formulasmooth._numerics.qr import QRFactor, each_block, merge, reduce, triangle_of
+from formulasmooth._terms import BasisPoints
 from formulasmooth._terms.penalties import Penalties
 
 MANY_ROWS = 20_000  # on fewer, the saving of cross-products over a QR decomposition is not worth any digits

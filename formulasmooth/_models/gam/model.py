@@ -9,8 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from formulasmooth._base import Error, Matrix, Positions, one_of, serial_blas, warn
-from formulasmooth._base.public import FamilyName, LinkName
+from formulasmooth._base import Error, FamilyName, LinkName, Matrix, Positions, one_of, serial_blas, warn
 from formulasmooth._dask.knots import PartitionedRows
 from formulasmooth._dask.likelihood import PartitionedLikelihood, closed, problem_on_partitions
 from formulasmooth._dask.partitions import is_partitioned
@@ -45,16 +44,14 @@ from formulasmooth._models.gam.smoothers import (
 from formulasmooth._models.glm.overdispersion import dispersion_sums
 from formulasmooth._models.joint.combined import informative
 from formulasmooth._models.solved import workings_of
-from formulasmooth._numerics import origin, unshift
-from formulasmooth._numerics.rank import DOUBLE_LIMIT
+from formulasmooth._numerics import DOUBLE_LIMIT, origin, unshift
 from formulasmooth._smoothing import recalled
-from formulasmooth._state import Call, Coefficients, InMemory, Likelihood, NormalErrors, RowSource, Workings
-from formulasmooth._state.additive import AdditivePredictor, curve_of
+from formulasmooth._state import AdditivePredictor, Coefficients, Likelihood, Workings, curve_of
 from formulasmooth._state.fit import RegressionState, predictor_fields, state_of, statistics_of
 from formulasmooth._state.generalised import GlmLikelihood, Maximised, problem_of
-from formulasmooth._state.normal import aliasing_limits, warn_if_doubtful
-from formulasmooth._terms.additive import BasisPoints, build_basis
-from formulasmooth._terms.bases.build import read_knots
+from formulasmooth._state.normal import NormalErrors, aliasing_limits, warn_if_doubtful
+from formulasmooth._state.source import Call, InMemory, RowSource
+from formulasmooth._terms import BasisPoints, build_basis, read_knots
 from formulasmooth._terms.grouped import require_estimable, require_mixed_outcomes
 from formulasmooth._terms.penalties import Penalties
 

@@ -5,15 +5,13 @@ from typing import cast
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base import Mask, Matrix, Positions, Vector, listing
-from formulasmooth._base.errors import whole
-from formulasmooth._families.links import EPS
+from formulasmooth._base import Mask, Matrix, Positions, Vector, listing, whole
+from formulasmooth._families import EPS
 from formulasmooth._models.glm.result import poisson_limit_notes, separation_note
 from formulasmooth._report import counted, number
-from formulasmooth._state import FittedRows, Workings, terms_of
-from formulasmooth._state.fit import RegressionState
+from formulasmooth._state import FittedRows, RegressionState, Workings, terms_of
 from formulasmooth._state.generalised import GlmLikelihood, GlmRows
-from formulasmooth._terms.additive import PenalisedTerm
+from formulasmooth._terms import PenalisedTerm
 from formulasmooth._terms.bases.protocol import evaluate
 
 NEARLY_FULL = 0.9  # of the most edf that a smooth can have

@@ -8,10 +8,9 @@ import numpy as np
 from formulasmooth._base import Error, Matrix, Vector
 from formulasmooth._formula import DesignRows, Table
 from formulasmooth._numerics import BlockColumns
-from formulasmooth._state import InMemory, Predictions, Variance, canonical_order, require_seen
+from formulasmooth._state import CombinedPredictor, InMemory, Predictions, Variance, require_seen
 from formulasmooth._state.additive import SlopePoints, basis_rates
-from formulasmooth._state.intervals import band_rows, posterior_multiple
-from formulasmooth._state.mixed import CombinedPredictor
+from formulasmooth._state.intervals import band_rows, canonical_order, posterior_multiple
 
 
 @dataclass(frozen=True, eq=False)

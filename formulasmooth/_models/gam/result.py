@@ -7,20 +7,17 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base import Undefined, Vector, dot
-from formulasmooth._formula.language.formula import parse
+from formulasmooth._formula import parse
 from formulasmooth._models.gam.notes import basis_check, fit_warnings, is_chosen, stiffness_notes
 from formulasmooth._models.glm.overdispersion import overdispersion_notes
 from formulasmooth._models.glm.result import GlmFit, family_block, options_for_update
-from formulasmooth._models.joint.combined import incidental_notes
-from formulasmooth._models.joint.report import limit_notes, part_blocks
+from formulasmooth._models.joint import incidental_notes, limit_notes, part_blocks
 from formulasmooth._models.mixed.errors import correlation_blocks, edge_notes
 from formulasmooth._models.mixed.report import random_block, singular_notes
 from formulasmooth._models.mixed.result import MixedFit
 from formulasmooth._report import Block, TableBlock, Text, number, p_values, printed
 from formulasmooth._report.summary import with_stars
-from formulasmooth._results import basis
-from formulasmooth._results.basis import BasisFit
-from formulasmooth._results.summary_blocks import correlation_notes, residual_summary
+from formulasmooth._results import BasisFit, basis, correlation_notes, residual_summary
 from formulasmooth._smoothing import criteria
 from formulasmooth._state import Estimates, FittedRows, Workings, terms_of
 

@@ -7,27 +7,21 @@ from typing import cast
 import numpy as np
 
 from formulasmooth._base import Matrix, Points, Positions, Vector, cached, require_memory
-from formulasmooth._engine import PenalisedFit, ResponseRows
+from formulasmooth._engine import PenalisedFit, ResponseRows, SmootherRows
 from formulasmooth._engine.mixed.marginal import total_edf
-from formulasmooth._engine.problem import SmootherRows
-from formulasmooth._families import Family
+from formulasmooth._families import Family, Tweedie
 from formulasmooth._families.saturated import saturated
-from formulasmooth._families.tweedie import Tweedie
 from formulasmooth._formula import Design, DesignRows
-from formulasmooth._models.absorbed.marginal import OnGroupedParts, OnGroups
-from formulasmooth._models.absorbed.state import absorbing
+from formulasmooth._models.absorbed import OnGroupedParts, OnGroups, absorbing
 from formulasmooth._models.gam.fitting import Chosen
 from formulasmooth._models.gam.prediction import CombinedPredictions
 from formulasmooth._models.mixed.errors import NOT_INDEPENDENT
 from formulasmooth._models.mixed.model import LACKS, LINEAR
 from formulasmooth._models.mixed.smoothers import GroupedEffects, GroupSmoother
 from formulasmooth._numerics import BlockColumns, Elimination, QRFactor, reduce, solve
-from formulasmooth._smoothing import BasisSmoother, LeastSquares, Sweep
-from formulasmooth._smoothing.basis import Oblique
-from formulasmooth._state import Feature, Method, TermTest
-from formulasmooth._state.mixed import CombinedPredictor
-from formulasmooth._state.statistics import Statistics
-from formulasmooth._terms.additive import BasisPoints
+from formulasmooth._smoothing import BasisSmoother, LeastSquares, Oblique, Sweep
+from formulasmooth._state import CombinedPredictor, Feature, Method, Statistics, TermTest
+from formulasmooth._terms import BasisPoints
 
 LEAST_DF = 0.1  # a fit that leaves fewer interpolates: its 95% limits would span 1e12 standard errors
 LEAST_SKEWNESS = -0.9  # as in mgcv, Fletcher's correction raises the dispersion tenfold at most

@@ -9,27 +9,23 @@ from typing import Any, cast
 import numpy as np
 
 from formulasmooth._base import Error, Matrix, Vector, cached
-from formulasmooth._engine import NotConverged, PenalisedFit, QuadraticObjective, ResponseRows, RowObjective
+from formulasmooth._engine import NotConverged, PenalisedFit, ResponseRows, RowObjective
 from formulasmooth._engine.mixed.descent import Candidate, blas_threads, minimise
 from formulasmooth._engine.mixed.fitting import choices_of, require_unexplained, snapped
 from formulasmooth._engine.mixed.marginal import MarginalDeviance, PredictionError
-from formulasmooth._engine.objective import Objective
-from formulasmooth._families import Density, Family, response_rows
-from formulasmooth._families.links import EPS
+from formulasmooth._engine.objective import Objective, QuadraticObjective
+from formulasmooth._families import EPS, Density, Family, response_rows
 from formulasmooth._families.saturated import LOG_TWO_PI, Saturated, saturated
 from formulasmooth._models.gam.criterion import Point, Taylor, profiled, reported_score
 from formulasmooth._models.gam.fitting import SMALL_SAMPLE
 from formulasmooth._models.gam.iterated import Reduced
 from formulasmooth._models.gam.search import REACH, PenaltySearch, balanced, meet_targets
+from formulasmooth._models.joint import ROUGH, JointModel, at_estimates
 from formulasmooth._models.joint.combined import combined
-from formulasmooth._models.joint.model import ROUGH, JointModel
-from formulasmooth._models.joint.state import at_estimates
 from formulasmooth._numerics import each_block, gram_triangle, spans_of
 from formulasmooth._smoothing import recalled
-from formulasmooth._terms.additive import BasisPoints
-from formulasmooth._terms.bases.build import Eliminated
-from formulasmooth._terms.combined import CombinedBasis, with_columns
-from formulasmooth._terms.grouped import LEAST_SD, Layout, Placement
+from formulasmooth._terms import BasisPoints, CombinedBasis, Eliminated, Layout, with_columns
+from formulasmooth._terms.grouped import LEAST_SD, Placement
 from formulasmooth._terms.penalties import Penalties
 
 GCV_FLAT = 1e-5  # a smaller gradient, in units of deviance, is within the error of the differences

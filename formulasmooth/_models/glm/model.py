@@ -3,27 +3,24 @@
 from collections.abc import Mapping
 from typing import Any
 
-from formulasmooth._base import Positions, serial_blas, warn
-from formulasmooth._base.public import FamilyName, LinkName
+from formulasmooth._base import FamilyName, LinkName, Positions, serial_blas, warn
 from formulasmooth._dask.likelihood import PartitionedLikelihood, closed, problem_on_partitions
 from formulasmooth._dask.partitions import is_partitioned
 from formulasmooth._dask.source import call_of
 from formulasmooth._engine import maximise
 from formulasmooth._families import Family, read_response, with_parts
 from formulasmooth._families.names import family_named
-from formulasmooth._models.absorbed.marginal import OnGroupedParts
+from formulasmooth._models.absorbed import OnGroupedParts, absorbing
 from formulasmooth._models.absorbed.scoring import absorbed_glm, glm_by_elimination
-from formulasmooth._models.absorbed.state import absorbing
 from formulasmooth._models.glm.overdispersion import dispersion_sums
 from formulasmooth._models.glm.result import GlmFit, poisson_limit_notes, separation_note, theta_curvature
+from formulasmooth._models.joint import JointModel, Maximum, at_estimates, joint_state
 from formulasmooth._models.joint.combined import absorbed_maximum, informative
-from formulasmooth._models.joint.model import JointModel
-from formulasmooth._models.joint.state import Maximum, at_estimates, joint_state
 from formulasmooth._models.solved import workings_of
-from formulasmooth._state import Call, Coefficients, InMemory, RowSource
-from formulasmooth._state.fit import RegressionState, basis_state
+from formulasmooth._state import MAXIMUM_LIKELIHOOD, Call, Coefficients, InMemory, RegressionState, RowSource
+from formulasmooth._state.fit import basis_state
 from formulasmooth._state.generalised import GlmLikelihood, Maximised, problem_of
-from formulasmooth._state.normal import MAXIMUM_LIKELIHOOD, warn_if_doubtful
+from formulasmooth._state.normal import warn_if_doubtful
 
 
 def glm(

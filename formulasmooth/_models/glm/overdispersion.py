@@ -6,14 +6,12 @@ import numpy as np
 from scipy.special import betainc, chdtrc
 
 from formulasmooth._base import Vector, are_whole, dot
-from formulasmooth._families import Family, JointFamily, Poisson
+from formulasmooth._families import EPS, Family, JointFamily, Poisson
 from formulasmooth._families.binomial import Binomial
 from formulasmooth._families.joint import joint
-from formulasmooth._families.links import EPS
 from formulasmooth._models.joint.rows import JointRows
 from formulasmooth._report import number
-from formulasmooth._state import FittedRows, RowSource, Workings
-from formulasmooth._state.fit import RegressionState
+from formulasmooth._state import FittedRows, RegressionState, RowSource, Workings
 from formulasmooth._state.simulation import WHOLE
 
 LEAST_DISPERSION = 1.25  # below this the standard errors are off by a tenth at most, which needs no remedy

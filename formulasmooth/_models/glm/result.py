@@ -13,24 +13,14 @@ from formulasmooth._engine.profile import likelihood_limits, profile_limits
 from formulasmooth._families import NegativeBinomial, response_rows
 from formulasmooth._families.names import family_named
 from formulasmooth._models.glm.overdispersion import overdispersion_notes
-from formulasmooth._models.joint.combined import incidental_notes
-from formulasmooth._models.joint.report import (
-    POISSON,
-    constant_errors,
-    criteria_block,
-    limit_notes,
-    part_blocks,
-)
+from formulasmooth._models.joint import incidental_notes, limit_notes, part_blocks
+from formulasmooth._models.joint.report import POISSON, constant_errors, criteria_block
 from formulasmooth._models.joint.rows import JointLikelihood
 from formulasmooth._report import Block, Text, counted, printed, together
 from formulasmooth._report.numbers import DIGITS
-from formulasmooth._results import basis
-from formulasmooth._results.basis import BasisFit
+from formulasmooth._results import GLANCE, BasisFit, Undefined, basis
 from formulasmooth._results.coefficients import as_ratios
-from formulasmooth._results.fit import Undefined
-from formulasmooth._results.regression import GLANCE
-from formulasmooth._state import CovarianceChoice, Estimates, FittedRows, Workings
-from formulasmooth._state.fit import RegressionState
+from formulasmooth._state import CovarianceChoice, Estimates, FittedRows, RegressionState, Workings
 from formulasmooth._state.generalised import GlmLikelihood
 
 

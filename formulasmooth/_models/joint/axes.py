@@ -10,13 +10,11 @@ from scipy.linalg import block_diag
 from scipy.special import logit
 
 from formulasmooth._base import Mask, Matrix, Vector
-from formulasmooth._engine import ResponseRows
-from formulasmooth._engine.objective import LinearPredictor
+from formulasmooth._engine import LinearPredictor, ResponseRows
 from formulasmooth._families import Family, JointFamily
 from formulasmooth._formula import Design
-from formulasmooth._numerics import QRFactor, column_norms, solve, triangle_of, unshift
-from formulasmooth._numerics.rank import DOUBLE_LIMIT
-from formulasmooth._smoothing import Relations
+from formulasmooth._numerics import DOUBLE_LIMIT, QRFactor, column_norms, solve, triangle_of, unshift
+from formulasmooth._smoothing.basis import Relations
 from formulasmooth._state.normal import aliasing_limits, warn_if_doubtful
 from formulasmooth._terms.penalties import Penalties
 

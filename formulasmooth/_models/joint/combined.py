@@ -15,13 +15,11 @@ from formulasmooth._formula import ModelFrame
 from formulasmooth._models.absorbed.perfect import ENOUGH_TRIALS, informative_rows, on_rows
 from formulasmooth._models.joint.model import ROUGH, JointModel
 from formulasmooth._numerics import column_norms
-from formulasmooth._smoothing import Relations
-from formulasmooth._state import Coefficients, RandomColumns, RowEquations
-from formulasmooth._state.additive import AdditivePredictor, curve_of
-from formulasmooth._state.fit import RegressionState
+from formulasmooth._smoothing.basis import Relations
+from formulasmooth._state import AdditivePredictor, Coefficients, RegressionState, RowEquations, curve_of
 from formulasmooth._state.mixed import CombinedPredictor, MixedPredictor
-from formulasmooth._terms.combined import CombinedBasis, with_columns
-from formulasmooth._terms.grouped import Rotation
+from formulasmooth._state.random_columns import RandomColumns
+from formulasmooth._terms import CombinedBasis, Rotation, with_columns
 
 
 def informative(family: Family, frame: ModelFrame, singletons: bool) -> ModelFrame:

@@ -10,9 +10,9 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from formulasmooth._base import Matrix, Positions, Vector, cached, fieldwise, require_memory
-from formulasmooth._engine import NotConverged, PenalisedFit, ResponseRows, RowObjective, Shrinkage, ascend
-from formulasmooth._engine.maximum import STALLED, TOLERANCE
-from formulasmooth._engine.objective import LinearPredictor, Objective, unless_ones
+from formulasmooth._engine import LinearPredictor, NotConverged, ResponseRows, RowObjective, unless_ones
+from formulasmooth._engine.maximum import STALLED, TOLERANCE, PenalisedFit, Shrinkage, ascend
+from formulasmooth._engine.objective import Objective
 from formulasmooth._engine.rows import PILOT_ROWS, Submatrix, pilot_rows
 from formulasmooth._families import Family, JointFamily, response_rows
 from formulasmooth._families.joint import joint
@@ -20,10 +20,10 @@ from formulasmooth._models.absorbed.absorber import Absorber, dummies_of, refuse
 from formulasmooth._models.joint.axes import PartAxes, joined, part_axes, starting_means, starts
 from formulasmooth._numerics import QRFactor, by_factor, each_block, reduce
 from formulasmooth._numerics.qr import merge
-from formulasmooth._smoothing import Relations, recalled
+from formulasmooth._smoothing import recalled
+from formulasmooth._smoothing.basis import Relations
 from formulasmooth._state import InMemory, RowSource
-from formulasmooth._terms.additive import BasisPoints, PenalisedTerm, part_columns
-from formulasmooth._terms.grouped import Rotation
+from formulasmooth._terms import BasisPoints, PenalisedTerm, Rotation, part_columns
 from formulasmooth._terms.penalties import Penalties
 
 ROUGH = 1e-2  # of deviance; a fit that is only a start needs to come no nearer to its maximum

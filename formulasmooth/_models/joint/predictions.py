@@ -6,18 +6,16 @@ from typing import Any, ClassVar, cast
 
 import numpy as np
 
-from formulasmooth._base import Error, Matrix, Vector
-from formulasmooth._base.errors import refuse_unused
-from formulasmooth._families import JointFamily
-from formulasmooth._families.joint import TINY
+from formulasmooth._base import Error, Matrix, Vector, refuse_unused
+from formulasmooth._families.joint import TINY, JointFamily
 from formulasmooth._formula import DesignRows, Table
 from formulasmooth._models.joint.report import constant_errors
 from formulasmooth._numerics import each_block
-from formulasmooth._smoothing import bands, squared_lengths
-from formulasmooth._state import InMemory, Predictions, Variance, canonical_order, predictor_of, require_seen
+from formulasmooth._smoothing import bands
+from formulasmooth._smoothing.basis import squared_lengths
+from formulasmooth._state import InMemory, Predictions, RegressionState, Variance, predictor_of, require_seen
 from formulasmooth._state.additive import AdditivePredictor, SlopePoints
-from formulasmooth._state.fit import RegressionState
-from formulasmooth._state.intervals import band_rows
+from formulasmooth._state.intervals import band_rows, canonical_order
 from formulasmooth._state.prediction import no_prediction_interval, on_response_scale, with_limits
 from formulasmooth._state.quantities import PART_TYPES, Quantity, slope_terms
 from formulasmooth._state.reliability import warn_if_undetermined, within_range

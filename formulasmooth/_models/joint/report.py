@@ -8,11 +8,9 @@ from formulasmooth._base import listing
 from formulasmooth._families import JointFamily
 from formulasmooth._families.student_t import DF
 from formulasmooth._families.tweedie import POWER
-from formulasmooth._report import Block, TableBlock, Text, number
-from formulasmooth._report.summary import coefficient_table, with_one_legend
-from formulasmooth._state import Estimates, parts_of
-from formulasmooth._state.additive import AdditivePredictor
-from formulasmooth._state.fit import RegressionState
+from formulasmooth._report import Block, TableBlock, Text, coefficient_table, number
+from formulasmooth._report.summary import with_one_legend
+from formulasmooth._state import AdditivePredictor, Estimates, RegressionState, parts_of
 
 TITLES = {"": "Conditional", "zero": "Zero-inflation", "hurdle": "Hurdle", "dispersion": "Dispersion"}
 AT_LIMIT = 40.0  # the linear predictor of a part that is at its limit in every row; its inverse logit is 1

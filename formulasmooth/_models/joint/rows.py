@@ -7,9 +7,8 @@ from typing import cast
 import numpy as np
 
 from formulasmooth._base import Deferred, Matrix, Positions, Vector, cached, dot
-from formulasmooth._engine import Leverages, PenalisedFit, ResponseRows, Shrinkage, ascend
+from formulasmooth._engine import Leverages, LinearPredictor, PenalisedFit, ResponseRows, Shrinkage, ascend
 from formulasmooth._engine.maximum import TOLERANCE
-from formulasmooth._engine.objective import LinearPredictor
 from formulasmooth._families import Density, Distribution, JointFamily
 from formulasmooth._models.joint.model import JointModel, objective_on
 from formulasmooth._smoothing import one_minus

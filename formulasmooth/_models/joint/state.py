@@ -19,9 +19,9 @@ from formulasmooth._models.joint.predictions import JointPredictions
 from formulasmooth._models.joint.report import AT_LIMIT, limit_notes
 from formulasmooth._models.joint.rows import ExpectedInformation, JointLikelihood
 from formulasmooth._numerics import CrossProducts, column_norms
-from formulasmooth._state import Coefficients, Feature, InMemory, Method, RowEquations, TermTest, Workings
-from formulasmooth._state.additive import AdditivePredictor, curve_of
+from formulasmooth._state import AdditivePredictor, Coefficients, InMemory, RowEquations, Workings, curve_of
 from formulasmooth._state.fit import RegressionState, state_of, statistics_of
+from formulasmooth._state.method import Feature, Method, TermTest
 from formulasmooth._state.mixed import CombinedPredictor, MixedPredictor
 from formulasmooth._state.statistics import column_means
 from formulasmooth._terms.grouped import MixedBasis, PrincipalAxes

@@ -8,8 +8,7 @@ from formulasmooth._base import Matrix, TuningRule, one_of
 from formulasmooth._formula import ModelFrame
 from formulasmooth._models.smoothing import smooth_fit, smoother_of
 from formulasmooth._results.smooth import SmoothFit
-from formulasmooth._smoothing.knn import TunableKnn
-from formulasmooth._smoothing.tuning import AUTO, Tuned
+from formulasmooth._smoothing import AUTO, TunableKnn, Tuned
 from formulasmooth._state import Call, InMemory, Method
 
 

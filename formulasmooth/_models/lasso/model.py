@@ -5,21 +5,9 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from formulasmooth._base import (
-    Deferred,
-    Error,
-    Matrix,
-    Vector,
-    blocks,
-    dot,
-    each,
-    one_of,
-    progress,
-    serial_blas,
-)
-from formulasmooth._base.errors import is_number, refuse_unused, whole
-from formulasmooth._engine import Estimate, Iterate
-from formulasmooth._engine.rows import RowPass
+from formulasmooth._base import Deferred, Error, Matrix, Vector, dot, is_number, one_of, refuse_unused, whole
+from formulasmooth._base.threads import blocks, each, progress, serial_blas
+from formulasmooth._engine import Estimate, Iterate, RowPass
 from formulasmooth._families import Family, read_response
 from formulasmooth._families.names import family_named
 from formulasmooth._models.lasso.path import ElasticNet, LassoRows, PathPoint

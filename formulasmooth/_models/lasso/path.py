@@ -13,8 +13,7 @@ import numpy as np
 from scipy.linalg.lapack import dposv
 
 from formulasmooth._base import Error, Matrix, Positions, Vector
-from formulasmooth._families import Family
-from formulasmooth._families.family import Working
+from formulasmooth._families.family import Family, Working
 from formulasmooth._numerics import column_norms
 
 LEAST_RIDGE = 1e-12  # of the largest variance. Collinear columns then give a long step, on which one leaves

@@ -9,12 +9,10 @@ import pandas as pd
 
 from formulasmooth._base import CovarianceName, Undefined, Vector, progress, require_memory, serial_blas
 from formulasmooth._models.lasso.path import FINAL, ElasticNet, LassoRows
-from formulasmooth._report import Block, Facts, Summary, TableBlock, Text, general, number, printed, together
-from formulasmooth._report.summary import quartile_table, quartiles
-from formulasmooth._results.basis import BasisFit
-from formulasmooth._results.summary_blocks import leverage_summary, residual_summary
-from formulasmooth._state import CoefficientPath, CovarianceChoice, Feature, InMemory
-from formulasmooth._state.fit import RegressionState
+from formulasmooth._report import Block, Facts, TableBlock, Text, general, number, printed, together
+from formulasmooth._report.summary import Summary, quartile_table, quartiles
+from formulasmooth._results import BasisFit, leverage_summary, residual_summary
+from formulasmooth._state import CoefficientPath, CovarianceChoice, Feature, InMemory, RegressionState
 
 COPIES = 7  # of the model matrix: two of all the rows, and those of the folds in hand
 HOW = {"cv": "least cross-validated error", "cv1se": "largest within one standard error of the least"}

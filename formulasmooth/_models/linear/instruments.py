@@ -14,30 +14,19 @@ import pandas as pd
 from scipy.special import chdtrc, fdtrc
 
 from formulasmooth._base import Error, Matrix, Positions, Vector, listing, require_memory
-from formulasmooth._formula import Design, model_frame, quote
-from formulasmooth._formula.frame import LEARNT
-from formulasmooth._formula.update import first_stage_formula
-from formulasmooth._models.absorbed.absorber import (
-    COPIES,
-    Absorber,
-    CodedRows,
-    dummies_of,
-    refuse_explained,
-    within,
-)
+from formulasmooth._formula import LEARNT, Design, first_stage_formula, model_frame, quote
+from formulasmooth._models.absorbed import absorbing, within
+from formulasmooth._models.absorbed.absorber import COPIES, Absorber, CodedRows, dummies_of, refuse_explained
 from formulasmooth._models.absorbed.smoother import AbsorbedRows, AbsorbedSmoother
-from formulasmooth._models.absorbed.state import absorbing
 from formulasmooth._models.solved import workings_of
 from formulasmooth._numerics import QRFactor, reduce, solve, triangle_of
 from formulasmooth._numerics.qr import invert
 from formulasmooth._report import counted
-from formulasmooth._smoothing import LeastSquares, Smoother, criteria, one_minus, wald
-from formulasmooth._smoothing.basis import Oblique
-from formulasmooth._state import Coefficients, CovarianceChoice, Estimates, InMemory, NormalErrors, Workings
+from formulasmooth._smoothing import LeastSquares, Oblique, Smoother, criteria, one_minus, wald
+from formulasmooth._state import Coefficients, CovarianceChoice, Estimates, InMemory, Workings, in_place
 from formulasmooth._state.fit import RegressionState, basis_state
 from formulasmooth._state.method import Feature, Method, TermTest
-from formulasmooth._state.normal import LEAST_SQUARES, aliasing_limits
-from formulasmooth._state.source import in_place
+from formulasmooth._state.normal import LEAST_SQUARES, NormalErrors, aliasing_limits
 
 FITTED_LIMIT = 1e9  # for ``rank.solve``: a first stage's fit has more rounding error than the data have
 LACKS = {

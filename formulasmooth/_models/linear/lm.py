@@ -19,20 +19,13 @@ from formulasmooth._models.absorbed.state import absorbed_state
 from formulasmooth._models.linear.instruments import TwoStages
 from formulasmooth._models.linear.result import LinearFit
 from formulasmooth._models.solved import reported, workings_of
-from formulasmooth._numerics import QRFactor, solve, unshift
-from formulasmooth._numerics.qr import merge
-from formulasmooth._numerics.rank import Pair, exact_sum, gradient, refine
+from formulasmooth._numerics.qr import QRFactor, merge
+from formulasmooth._numerics.rank import Pair, exact_sum, gradient, refine, solve, unshift
 from formulasmooth._smoothing import BasisSmoother, LeastSquares, LinearSubmodels, Submodels, criteria
-from formulasmooth._state import Call, Coefficients, InMemory, NormalErrors, RowSource
-from formulasmooth._state.covariance import CovarianceChoice
+from formulasmooth._state import Coefficients, CovarianceChoice, NormalErrors, aliasing_limits
 from formulasmooth._state.fit import RegressionState, basis_state
-from formulasmooth._state.normal import (
-    LEAST_SQUARES,
-    aliasing_limits,
-    reduce_rows,
-    sparse_order,
-    warn_if_doubtful,
-)
+from formulasmooth._state.normal import LEAST_SQUARES, reduce_rows, sparse_order, warn_if_doubtful
+from formulasmooth._state.source import Call, InMemory, RowSource
 
 
 def reduced(

@@ -13,13 +13,9 @@ from formulasmooth._base import CovarianceName, Error, listing, require_memory
 from formulasmooth._models.linear.instruments import f_test
 from formulasmooth._numerics import unshift
 from formulasmooth._report import Block, TableBlock, Text, degrees, general, p_values, printed
-from formulasmooth._results import basis
-from formulasmooth._results.basis import BasisFit
-from formulasmooth._results.regression import GLANCE
-from formulasmooth._results.summary_blocks import residual_summary
+from formulasmooth._results import GLANCE, BasisFit, basis, residual_summary
 from formulasmooth._smoothing import LeastSquares, criteria
-from formulasmooth._state import CovarianceChoice, Estimates, Feature
-from formulasmooth._state.fit import RegressionState
+from formulasmooth._state import CovarianceChoice, Estimates, Feature, RegressionState
 
 WEAK_F = 10  # Staiger and Stock's (1997) rule: below it, the bias passes a tenth of that of least squares
 

@@ -9,32 +9,20 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base import Error, Matrix, Points, Positions, TuningRule, Vector, cached
-from formulasmooth._base.errors import is_number
+from formulasmooth._base import Error, Matrix, Points, Positions, TuningRule, Vector, cached, is_number
 from formulasmooth._models.linear.lm import reduced, refined_estimates, row_order
 from formulasmooth._models.solved import workings_of
-from formulasmooth._numerics import Path, QRFactor, column_norms, each_block, reduce, solve, unshift
-from formulasmooth._numerics.rank import DOUBLE_LIMIT
+from formulasmooth._numerics import Path, QRFactor, each_block, reduce
+from formulasmooth._numerics.rank import DOUBLE_LIMIT, column_norms, solve, unshift
 from formulasmooth._report import Block, Facts
-from formulasmooth._results.basis import BasisFit
-from formulasmooth._results.fit import tuning_value
-from formulasmooth._results.regression import tuning_table
-from formulasmooth._smoothing import (
-    BasisSmoother,
-    LeastSquares,
-    Score,
-    Tunable,
-    criteria,
-    linear_values,
-    total_score,
-)
+from formulasmooth._results import BasisFit, tuning_table, tuning_value
+from formulasmooth._smoothing import BasisSmoother, LeastSquares, Score, criteria, has_ties, linear_values
 from formulasmooth._smoothing.automatic import Observations, tune_on
-from formulasmooth._smoothing.irregular import has_ties
-from formulasmooth._smoothing.protocol import Directions, exact_error
+from formulasmooth._smoothing.protocol import Directions, Tunable, exact_error, total_score
 from formulasmooth._smoothing.tuning import AUTO, Tuned, tune
-from formulasmooth._state import CoefficientPath, Coefficients, Feature, InMemory, Method, RowSource, Tuning
-from formulasmooth._state.fit import RegressionState, basis_state
-from formulasmooth._state.normal import aliasing_limits
+from formulasmooth._state import CoefficientPath, Coefficients, Feature, Method, aliasing_limits
+from formulasmooth._state.fit import RegressionState, Tuning, basis_state
+from formulasmooth._state.source import InMemory, RowSource
 
 ROWS_PER_COLUMN = 20  # with more, even no penalty overfits little, so repeated rows cannot do much harm
 PATH_STEPS = 100  # enough for the plot of the path to look smooth

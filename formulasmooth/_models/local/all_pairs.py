@@ -7,8 +7,7 @@ its product with fixed columns gives every row's normal equations, so no row of 
 import numpy as np
 
 from formulasmooth._base import Mask, Matrix, Vector, blocks, each, serial_blas
-from formulasmooth._numerics.kernels import GAUSSIAN_REACH
-from formulasmooth._numerics.polynomials import EPSILON, terms
+from formulasmooth._numerics import EPSILON, GAUSSIAN_REACH, terms
 
 TILE_ROWS, TILE_COLUMNS = 96, 512  # A tile of the kernel matrix this size stays in cache.
 MOST_PRODUCTS = 2**22  # The rows' normal equations may hold this many numbers, which is 32 MB.

@@ -14,19 +14,16 @@ import numpy as np
 import pandas as pd
 from numpy.polynomial import Polynomial
 
-from formulasmooth._base import Error, KernelName, Matrix, TuningRule, Vector, blocks, cached
-from formulasmooth._base.errors import listing, one_of, positive, whole
+from formulasmooth._base import Error, Matrix, Vector, blocks, cached, listing, one_of, positive, whole
+from formulasmooth._base.public import KernelName, TuningRule
 from formulasmooth._formula import ModelFrame
 from formulasmooth._models.local.all_pairs import AllPairs, suits
 from formulasmooth._models.local.smoother import LocalSmoother, TunableLocal
 from formulasmooth._models.local.window import LARGEST_RATIO, Window
 from formulasmooth._models.smoothing import smooth_fit, smoother_of
-from formulasmooth._numerics import sd, tame
-from formulasmooth._numerics.kernels import KERNELS, Kernel
+from formulasmooth._numerics import KERNELS, Kernel, sd, tame
 from formulasmooth._results.smooth import SmoothFit
-from formulasmooth._smoothing import Score
-from formulasmooth._smoothing.protocol import BLOCK_NUMBERS
-from formulasmooth._smoothing.tuning import AUTO, Tuned
+from formulasmooth._smoothing import AUTO, BLOCK_NUMBERS, Score, Tuned
 from formulasmooth._state import Call, InMemory, Method
 
 TRIMMED = 0.01  # the share of the rows that is left out at each end

@@ -13,31 +13,17 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from formulasmooth._base import (
-    Error,
-    Matrix,
-    Positions,
-    TuningRule,
-    Vector,
-    blocks,
-    one_of,
-    positive,
-    progress,
-)
-from formulasmooth._base.errors import whole
+from formulasmooth._base import Error, Matrix, Positions, TuningRule, Vector, one_of, positive, whole
+from formulasmooth._base.threads import blocks, progress
 from formulasmooth._formula import ModelFrame
 from formulasmooth._models.local.smoother import LocalSmoother, TunableLocal
 from formulasmooth._models.local.surface import InterpolatedLoess
 from formulasmooth._models.local.window import LARGEST_RATIO, Window
 from formulasmooth._models.smoothing import smooth_fit, smoother_of
-from formulasmooth._numerics import sd
-from formulasmooth._numerics.kernels import KERNELS
-from formulasmooth._numerics.polynomials import terms
+from formulasmooth._numerics import KERNELS, sd, terms
 from formulasmooth._results.smooth import SmoothFit
-from formulasmooth._smoothing import Smoother, altered
-from formulasmooth._smoothing.by_level import ByLevel
+from formulasmooth._smoothing import ByLevel, DefaultNumber, Smoother, Tuned, altered
 from formulasmooth._smoothing.reweighting import bisquare, rounding_level
-from formulasmooth._smoothing.tuning import DefaultNumber, Tuned
 from formulasmooth._state import Call, InMemory, Method
 
 LEAST_PIVOT = 1e-5  # A pivot below this share of the sum that cancelled to give it has lost too many digits.

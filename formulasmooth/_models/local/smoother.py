@@ -8,14 +8,13 @@ from typing import Any, Self, TypeAlias, cast
 
 import numpy as np
 
-from formulasmooth._base import Error, Matrix, Positions, R, Vector, blocks, cached, compiling_pays, each
-from formulasmooth._base.threads import exhaust
+from formulasmooth._base import Error, Matrix, Positions, Vector, cached, compiling_pays
+from formulasmooth._base.threads import R, blocks, each, exhaust
 from formulasmooth._models.local.line.smoother import LineSums
 from formulasmooth._models.local.shared_basis import nearby_rows
 from formulasmooth._models.local.window import BOX, Boxes, Window, nearby_order
-from formulasmooth._numerics import Line, grid_rounding
-from formulasmooth._numerics.polynomials import local_rows, terms
-from formulasmooth._smoothing import Score, Smoother, Sweep, Tunable, Where, altered
+from formulasmooth._numerics import Line, grid_rounding, local_rows, terms
+from formulasmooth._smoothing.protocol import Score, Smoother, Sweep, Tunable, Where, altered
 
 RowsOfBlock: TypeAlias = Iterator[tuple[Positions, Matrix]]  # as ``nearby_rows`` yields them
 

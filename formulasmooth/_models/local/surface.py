@@ -13,10 +13,8 @@ import numpy as np
 from formulasmooth._base import Matrix, Positions, Vector, blocks, each, progress, run
 from formulasmooth._models.local.smoother import HELD_NUMBERS, LocalSmoother
 from formulasmooth._models.local.window import BOX, nearby_order
-from formulasmooth._numerics import Line
-from formulasmooth._numerics.polynomials import value_and_slope_rows
-from formulasmooth._smoothing import Smoother, Sweep, Where, altered
-from formulasmooth._smoothing.protocol import BLOCK_NUMBERS
+from formulasmooth._numerics import Line, value_and_slope_rows
+from formulasmooth._smoothing import BLOCK_NUMBERS, Smoother, Sweep, Where, altered
 
 PADDING = 0.005  # As in R, the outer box extends this share of each predictor's range beyond the data.
 VERTEX_COST = 10  # A vertex costs this many fits: its value and slope use windows too long for the cache.

@@ -12,7 +12,7 @@ from formulasmooth._base import Matrix, Undefined
 from formulasmooth._formula import RandomTerm
 from formulasmooth._report import printed
 from formulasmooth._state import Estimates, predictor_of
-from formulasmooth._terms.additive import PenalisedTerm
+from formulasmooth._terms import PenalisedTerm
 from formulasmooth._terms.grouped import ZERO_SD, LevelEffects
 
 

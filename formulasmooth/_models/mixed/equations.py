@@ -11,16 +11,13 @@ from formulasmooth._engine.mixed.fitting import VarianceSearch
 from formulasmooth._engine.mixed.laplace import LaplaceDeviance
 from formulasmooth._engine.mixed.quadrature import Integrands, loaded, log_ratios, with_points
 from formulasmooth._engine.mixed.uncertainty import kenward_roger
-from formulasmooth._families.links import EPS
+from formulasmooth._families import EPS
 from formulasmooth._models.mixed.errors import errors_of
 from formulasmooth._models.mixed.smoothers import PopulationSmoother
-from formulasmooth._numerics import is_nested, split
-from formulasmooth._numerics.correlations import Series
-from formulasmooth._numerics.nested import penalised_products
+from formulasmooth._numerics import Series, is_nested, penalised_products, split
 from formulasmooth._smoothing import Scores
-from formulasmooth._state import FittedRows, InMemory, SmootherEquations, predictor_of
-from formulasmooth._state.equations import Equations, GroupEffects, Sandwich
-from formulasmooth._state.fit import RegressionState
+from formulasmooth._state import FittedRows, InMemory, RegressionState, predictor_of
+from formulasmooth._state.equations import Equations, GroupEffects, Sandwich, SmootherEquations
 
 STEP = 0.005  # in standard errors; a central difference errs by its square, and by the modes' error over it
 

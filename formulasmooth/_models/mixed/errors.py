@@ -11,11 +11,9 @@ from formulasmooth._base import Error, Matrix, listing
 from formulasmooth._formula.language.formula import SeriesCall
 from formulasmooth._formula.series import read_series
 from formulasmooth._models.mixed.report import triangle_block
-from formulasmooth._numerics import GroupColumns, correlations, is_nested, reduce, solve
-from formulasmooth._numerics.error_covariance import ErrorCovariance
+from formulasmooth._numerics import ErrorCovariance, GroupColumns, correlations, is_nested, reduce, solve
 from formulasmooth._report import Block, Text, number
-from formulasmooth._state import InMemory
-from formulasmooth._state.fit import RegressionState
+from formulasmooth._state import InMemory, RegressionState
 
 NOT_INDEPENDENT = "Its errors are not independent with one variance. Use fs.cross_validate."
 MOST_VISITS = 30  # they have 435 correlations

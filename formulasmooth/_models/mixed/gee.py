@@ -6,8 +6,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from formulasmooth._base import Deferred, Error, Undefined, Vector, dot, progress, serial_blas
-from formulasmooth._base.public import FamilyName, LinkName
+from formulasmooth._base import Deferred, Error, FamilyName, LinkName, Undefined, Vector, dot
+from formulasmooth._base.threads import progress, serial_blas
 from formulasmooth._engine import Estimate, GlmProblem, NotConverged, maximise
 from formulasmooth._engine.mixed.profiled import CorrelatedFit
 from formulasmooth._families import read_response
@@ -23,14 +23,12 @@ from formulasmooth._models.solved import solved_state, workings_of
 from formulasmooth._numerics import triangle_of
 from formulasmooth._numerics.group_columns import totals_by
 from formulasmooth._report import Block, Text, number
-from formulasmooth._results.basis import BasisFit
-from formulasmooth._smoothing import altered, recalling
-from formulasmooth._smoothing.basis import Oblique
-from formulasmooth._state import Call, Estimates, Feature, InMemory, Method, TermTest
+from formulasmooth._results import BasisFit
+from formulasmooth._smoothing import Oblique, altered, recalling
+from formulasmooth._state import Call, Estimates, Feature, InMemory, Method, RegressionState, TermTest
 from formulasmooth._state.correlated import CorrelatedRows
-from formulasmooth._state.fit import RegressionState
 from formulasmooth._state.generalised import problem_of
-from formulasmooth._terms.grouped import Rotation
+from formulasmooth._terms import Rotation
 
 MOST_STEPS = 100  # an ordinary fit takes about five
 SETTLED = 1e-12  # the squared length of a last step, in standard errors

@@ -15,8 +15,7 @@ from formulasmooth._models.mixed.errors import NOT_INDEPENDENT, correlation_bloc
 from formulasmooth._models.mixed.model import LINEAR, linear_state
 from formulasmooth._models.mixed.result import MixedFit
 from formulasmooth._report import Block, TableBlock, Text, number, together
-from formulasmooth._results.basis import BasisFit
-from formulasmooth._results.regression import GLANCE
+from formulasmooth._results import GLANCE, BasisFit
 from formulasmooth._state import Call, Estimates, Feature, InMemory, predictor_of
 
 NO_BAND = 'Each row has its own degrees of freedom. Use "confidence", or fs.gam.'

@@ -9,21 +9,19 @@ from typing import Any, Literal
 
 import numpy as np
 
-from formulasmooth._base import Deferred, Error, Vector, listing, one_of, serial_blas
-from formulasmooth._base.public import FamilyName, LinkName
-from formulasmooth._engine import NotConverged, PenalisedFit, ResponseRows, Shrinkage
+from formulasmooth._base import Deferred, Error, FamilyName, LinkName, Vector, listing, one_of, serial_blas
+from formulasmooth._engine import NotConverged, PenalisedFit, Shrinkage
 from formulasmooth._engine.mixed import fitting
 from formulasmooth._engine.mixed.fitting import VarianceSearch, maximised, read_quadrature
 from formulasmooth._engine.mixed.laplace import LaplaceDeviance
 from formulasmooth._engine.mixed.profiled import CorrelatedProfile, ProfiledDeviance
 from formulasmooth._engine.mixed.uncertainty import Satterthwaite, Variances
-from formulasmooth._engine.objective import LinearPredictor, unless_ones
+from formulasmooth._engine.objective import LinearPredictor, ResponseRows, unless_ones
 from formulasmooth._families import Family, Log, NegativeBinomial, read_response, with_parts
 from formulasmooth._families.joint import joint
 from formulasmooth._families.names import family_named
+from formulasmooth._models.joint import ROUGH, JointModel, Maximum, at_estimates, joint_state
 from formulasmooth._models.joint.combined import combined
-from formulasmooth._models.joint.model import ROUGH, JointModel
-from formulasmooth._models.joint.state import Maximum, at_estimates, joint_state
 from formulasmooth._models.mixed.equations import GlsEquations, MarginalEquations
 from formulasmooth._models.mixed.errors import error_statistics, errors_of
 from formulasmooth._models.mixed.footing import by_maximum_likelihood, by_one_approximation
@@ -38,12 +36,11 @@ from formulasmooth._models.mixed.smoothers import (
 from formulasmooth._models.solved import reported, workings_of
 from formulasmooth._numerics import BlockColumns, column_norms, triangle_of
 from formulasmooth._smoothing import LeastSquares, recalled
-from formulasmooth._state import Call, Feature, InMemory, Likelihood, Method, NormalErrors, TermTest, predict
-from formulasmooth._state.correlated import CorrelatedErrors
+from formulasmooth._state import Call, CorrelatedErrors, InMemory, Likelihood, MixedPredictor, predict
 from formulasmooth._state.fit import RegressionState, predictor_fields, state_of, statistics_of
 from formulasmooth._state.generalised import problem_of
-from formulasmooth._state.mixed import MixedPredictor
-from formulasmooth._state.normal import project, warn_if_doubtful
+from formulasmooth._state.method import Feature, Method, TermTest
+from formulasmooth._state.normal import NormalErrors, project, warn_if_doubtful
 from formulasmooth._state.statistics import PERFECT
 from formulasmooth._terms.grouped import MixedBasis, Rotation, require_estimable, require_mixed_outcomes
 

@@ -10,10 +10,8 @@ from formulasmooth._engine.mixed.uncertainty import Variances
 from formulasmooth._families import JointFamily
 from formulasmooth._formula import DesignRows, RandomTerm, Table
 from formulasmooth._numerics import BlockColumns, is_nested, split
-from formulasmooth._state import InMemory, Predictions, in_place, predictor_of, require_seen
-from formulasmooth._state.fit import RegressionState
-from formulasmooth._state.intervals import new_weights
-from formulasmooth._state.prediction import with_limits
+from formulasmooth._state import InMemory, RegressionState, in_place, new_weights, predictor_of, require_seen
+from formulasmooth._state.prediction import Predictions, with_limits
 from formulasmooth._state.reliability import warn_if_undetermined
 
 

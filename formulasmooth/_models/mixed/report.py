@@ -9,10 +9,8 @@ from formulasmooth._engine.mixed.quadrature import is_integrable
 from formulasmooth._models.glm.overdispersion import overdispersion_notes
 from formulasmooth._models.joint.report import criteria_block
 from formulasmooth._models.mixed.effects import correlations, term_names
-from formulasmooth._report import Block, TableBlock, Text, together
-from formulasmooth._report.summary import quartile_table, quartiles
-from formulasmooth._state import Estimates, FitState, predictor_of
-from formulasmooth._state.fit import RegressionState
+from formulasmooth._report import Block, TableBlock, Text, quartile_table, quartiles, together
+from formulasmooth._state import Estimates, FitState, RegressionState, predictor_of
 
 MOST_CORRELATED = 12  # lme4 prints the correlations of no more fixed effects than this
 

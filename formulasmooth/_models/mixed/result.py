@@ -8,17 +8,13 @@ import pandas as pd
 
 from formulasmooth._base import one_of
 from formulasmooth._models.glm.result import GlmFit, options_for_update, poisson_limit_notes
-from formulasmooth._models.joint.report import limit_notes, part_blocks
+from formulasmooth._models.joint import limit_notes, part_blocks
 from formulasmooth._models.mixed import effects, report
 from formulasmooth._models.mixed.errors import correlation_blocks, edge_notes
 from formulasmooth._report import Block, Text, printed
-from formulasmooth._results import basis
-from formulasmooth._results.basis import BasisFit
-from formulasmooth._results.regression import GLANCE
-from formulasmooth._state import Estimates, require_seen
-from formulasmooth._state.correlated import normalised, require_series
+from formulasmooth._results import GLANCE, BasisFit, basis
+from formulasmooth._state import Estimates, normalised, require_seen, require_series, smoother_matrix
 from formulasmooth._state.mixed import require_absorbed_levels
-from formulasmooth._state.prediction import smoother_matrix
 
 
 class MixedFit(BasisFit):

@@ -12,8 +12,7 @@ from formulasmooth._engine.mixed.profiled import CorrelatedFit
 from formulasmooth._numerics import BlockColumns, CrossProducts, Elimination, by_factor, split, triangle_of
 from formulasmooth._numerics.nested import penalised_products
 from formulasmooth._smoothing import BasisSmoother, LeastSquares, Smoother, Sweep, Where
-from formulasmooth._state import FittedRows
-from formulasmooth._state.equations import GroupEffects
+from formulasmooth._state import FittedRows, GroupEffects
 from formulasmooth._state.generalised import GlmLikelihood, GlmRows
 
 

@@ -10,42 +10,19 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from formulasmooth._base import (
-    Deferred,
-    Error,
-    Mask,
-    Matrix,
-    Vector,
-    cached,
-    dot,
-    proportion,
-    serial_blas,
-    warn,
-)
+from formulasmooth._base import Deferred, Error, Mask, Matrix, Vector, cached, dot, proportion, warn
+from formulasmooth._base.threads import serial_blas
 from formulasmooth._families.gaussian import GAUSSIAN
 from formulasmooth._models.quantile.simplex import QuantileProblem
 from formulasmooth._models.solved import least_squares_start, orthonormal, solved_state, workings_of
-from formulasmooth._report import Block, Facts, Text, degrees, general, number
-from formulasmooth._report.summary import quartile_table, quartiles
-from formulasmooth._results import basis
-from formulasmooth._results.basis import BasisFit
+from formulasmooth._report import Block, Facts, Text, degrees, general, number, quartile_table, quartiles
+from formulasmooth._results import BasisFit, basis
 from formulasmooth._smoothing import BasisSmoother, LeastSquares, Scores, linear_values, recalled
 from formulasmooth._smoothing.reweighting import typical_deviation
-from formulasmooth._state import (
-    Call,
-    Estimates,
-    Feature,
-    InMemory,
-    Likelihood,
-    Loss,
-    Method,
-    RowSource,
-    TermTest,
-)
+from formulasmooth._state import Call, Estimates, InMemory, Likelihood, RegressionState, RowSource, Statistics
 from formulasmooth._state.equations import Equations
-from formulasmooth._state.fit import RegressionState
+from formulasmooth._state.method import Feature, Loss, Method, TermTest
 from formulasmooth._state.normal import ResidualRows
-from formulasmooth._state.statistics import Statistics
 
 THROUGH = "A quantile fit passes through as many rows as it has coefficients, and the others only count"
 LACKS = {

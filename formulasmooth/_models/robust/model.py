@@ -8,38 +8,18 @@ from typing import Any, Literal, cast
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base import (
-    Deferred,
-    Error,
-    Matrix,
-    Vector,
-    cached,
-    dot,
-    listing,
-    one_of,
-    serial_blas,
-    warn,
-)
-from formulasmooth._base.errors import refuse_unused, whole
+from formulasmooth._base import Deferred, Matrix, Vector, cached, dot, serial_blas
+from formulasmooth._base.errors import Error, listing, one_of, refuse_unused, warn, whole
 from formulasmooth._models.robust import estimate
 from formulasmooth._models.robust.estimate import exchanged
 from formulasmooth._models.solved import least_squares_start, orthonormal, solved_state, workings_of
 from formulasmooth._numerics import triangle_of
 from formulasmooth._report import Block, Facts, Text, number
-from formulasmooth._results.basis import BasisFit
+from formulasmooth._results import BasisFit
 from formulasmooth._smoothing import BasisSmoother, LeastSquares, recalled
 from formulasmooth._smoothing.reweighting import PSI, Psi
-from formulasmooth._state import (
-    Call,
-    Feature,
-    InMemory,
-    Method,
-    NormalErrors,
-    NormalRows,
-    SmootherEquations,
-    TermTest,
-)
-from formulasmooth._state.fit import RegressionState
+from formulasmooth._state import Call, Feature, InMemory, Method, RegressionState, SmootherEquations, TermTest
+from formulasmooth._state.normal import NormalErrors, NormalRows
 
 SHOWN = 5  # rows of least weight that the summary names
 FLAT = 1e-8  # the loss is flat in a direction with this share of the weighted fit's curvature

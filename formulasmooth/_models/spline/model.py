@@ -7,29 +7,15 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from formulasmooth._base import (
-    Error,
-    Matrix,
-    Positions,
-    TuningRule,
-    Vector,
-    blocks,
-    cached,
-    listing,
-    require_memory,
-    run,
-    serial_blas,
-)
-from formulasmooth._base.arrays import sorted_quartiles
-from formulasmooth._base.errors import is_number, whole
-from formulasmooth._base.threads import progress
+from formulasmooth._base import Error, TuningRule, cached, is_number, listing, require_memory, whole
+from formulasmooth._base.arrays import Matrix, Positions, Vector, sorted_quartiles
+from formulasmooth._base.threads import blocks, progress, run, serial_blas
 from formulasmooth._models.smoothing import smooth_fit, smoother_of
 from formulasmooth._models.spline.dense import BLOCK_ROWS, FREE, DenseInverse, DenseSystem, Intervals
 from formulasmooth._numerics import Knots, ordered
 from formulasmooth._results.smooth import SmoothFit
-from formulasmooth._smoothing import Score, Smoother, Sweep, Tunable, Where, altered, recalled
-from formulasmooth._smoothing.protocol import Directions, Spectrum
-from formulasmooth._smoothing.tuning import AUTO
+from formulasmooth._smoothing import AUTO, Score, Smoother, Sweep, Where, altered, recalled
+from formulasmooth._smoothing.protocol import Directions, Spectrum, Tunable
 from formulasmooth._state import Call, InMemory, Method
 
 if TYPE_CHECKING:

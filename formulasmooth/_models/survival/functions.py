@@ -6,14 +6,13 @@ from typing import Any, Literal, cast
 
 import numpy as np
 
-from formulasmooth._base import Deferred, Error, Vector, are_whole, dot, one_of
-from formulasmooth._base.arrays import example_rows
-from formulasmooth._engine.objective import LinearPredictor
+from formulasmooth._base import Deferred, Error, Vector, are_whole, dot, example_rows, one_of
+from formulasmooth._engine import LinearPredictor
 from formulasmooth._families import Identity, Log, Logit, read_response
 from formulasmooth._families.binomial import Binomial
 from formulasmooth._families.censored import DISTRIBUTIONS, CensoredTimes, SurvivalFamily
-from formulasmooth._formula import ModelFrame
-from formulasmooth._formula.functions.survival import EXACT, INTERVAL, LEFT, ORIGIN, RIGHT, START
+from formulasmooth._formula import EXACT, INTERVAL, START, ModelFrame
+from formulasmooth._formula.functions.survival import LEFT, ORIGIN, RIGHT
 from formulasmooth._models.survival.matched import MatchedSets
 from formulasmooth._models.survival.model import ConditionalRows, TimeRows
 from formulasmooth._models.survival.partial import PartialLikelihood
@@ -28,8 +27,8 @@ from formulasmooth._models.survival.risk_sets import (
 )
 from formulasmooth._models.survival.state import fitted_state
 from formulasmooth._numerics import each_block
-from formulasmooth._state import Call, CovarianceChoice, InMemory, Sandwich, TermTest, sandwich
-from formulasmooth._state.fit import RegressionState
+from formulasmooth._state import Call, CovarianceChoice, InMemory, RegressionState, TermTest, sandwich
+from formulasmooth._state.equations import Sandwich
 
 
 def coxph(

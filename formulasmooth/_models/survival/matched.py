@@ -15,8 +15,7 @@ import numpy as np
 from scipy.sparse import csc_array
 from scipy.special import expit, logit
 
-from formulasmooth._base import Mask, Matrix, Positions, Vector, cached, dot
-from formulasmooth._base.arrays import example_rows
+from formulasmooth._base import Mask, Matrix, Positions, Vector, cached, dot, example_rows
 from formulasmooth._families.density import log_chances
 from formulasmooth._formula import sorted_codes
 from formulasmooth._models.survival.risk_sets import RiskSets

@@ -10,18 +10,15 @@ from typing import Any, cast
 import numpy as np
 
 from formulasmooth._base import Matrix, Points, Positions, R, Vector, cached, require_memory
-from formulasmooth._engine import NotConverged, PenalisedFit, ResponseRows, RowObjective, Shrinkage, ascend
-from formulasmooth._engine.objective import LinearPredictor, Summed
+from formulasmooth._engine import NotConverged, PenalisedFit, Shrinkage, ascend
+from formulasmooth._engine.objective import LinearPredictor, ResponseRows, RowObjective, Summed
 from formulasmooth._families import Poisson
 from formulasmooth._families.joint import joint
-from formulasmooth._models.joint.axes import joined, part_axes
-from formulasmooth._models.joint.model import JointModel, pilot
-from formulasmooth._numerics import Elimination, QRFactor, reduce, solve
-from formulasmooth._numerics.nested import CoupledElimination, CoupledProducts
+from formulasmooth._models.joint import JointModel, joined, part_axes, pilot
+from formulasmooth._numerics import CoupledElimination, CoupledProducts, Elimination, QRFactor, reduce, solve
 from formulasmooth._smoothing import Submodel, Submodels
 from formulasmooth._state import InMemory
-from formulasmooth._terms.additive import build_basis
-from formulasmooth._terms.grouped import Rotation
+from formulasmooth._terms import Rotation, build_basis
 from formulasmooth._terms.penalties import Penalties
 
 NO_INFORMATION = 1e-11  # the share of a column's sum of squares that rounding can leave as its information

@@ -7,8 +7,7 @@ from typing import Any, cast
 import numpy as np
 
 from formulasmooth._base import Error, Matrix, Vector, held_warnings, listing, one_of
-from formulasmooth._formula import label
-from formulasmooth._formula.functions.survival import START
+from formulasmooth._formula import START, label
 from formulasmooth._models.local.loess import loess
 from formulasmooth._models.survival.predicted import curves_of
 from formulasmooth._models.survival.product_limit import ProductLimit, StepCurve, read_times, with_limits
@@ -16,27 +15,12 @@ from formulasmooth._models.survival.proportional import proportional_hazards, sc
 from formulasmooth._models.survival.risk_sets import causes_of, kind_of
 from formulasmooth._models.survival.state import risks_of
 from formulasmooth._plots.columns import Columns, Held, Names, time_scale as column_scale
-from formulasmooth._plots.drawing.canvas import (
-    COLOURS,
-    GUIDE,
-    LITERAL,
-    MOST_NAMED,
-    Look,
-    Scale,
-    drawn_on,
-    legend,
-    name_axes,
-    note,
-    panels,
-    shortened,
-    single,
-    title,
-)
-from formulasmooth._plots.drawing.curves import Cloud, Curve, coloured, curves, line
+from formulasmooth._plots.drawing import Cloud, drawn_on, legend, name_axes, note, panels, single, title
+from formulasmooth._plots.drawing.canvas import COLOURS, GUIDE, LITERAL, MOST_NAMED, Look, Scale, shortened
+from formulasmooth._plots.drawing.curves import Curve, coloured, curves, line
 from formulasmooth._plots.terms import MOST_PANELS
 from formulasmooth._report import number, p_values
-from formulasmooth._state import FitState, require_interval
-from formulasmooth._state.fit import RegressionState
+from formulasmooth._state import FitState, RegressionState, require_interval
 
 MOST_STEPS = 2000  # up a curve or along it; any more would be less than a pixel apart
 MOST_MARKS = 300  # more censoring marks would only thicken a curve

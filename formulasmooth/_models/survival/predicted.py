@@ -18,11 +18,8 @@ from formulasmooth._models.survival.product_limit import (
 )
 from formulasmooth._models.survival.risk_sets import strata_of
 from formulasmooth._models.survival.state import likelihood_of, risks_of, warn_if_not_counts
-from formulasmooth._state import require_seen
-from formulasmooth._state.fit import RegressionState
-from formulasmooth._state.mixed import CombinedPredictor
+from formulasmooth._state import CombinedPredictor, RegressionState, require_seen, with_new_levels
 from formulasmooth._state.prediction import require_random_effects
-from formulasmooth._state.random_columns import with_new_levels
 from formulasmooth._state.reliability import warn_if_missing, warn_if_undetermined
 
 FAR = VAST - 100  # a row within this of its baseline is not affected by the bound on the baseline's steps

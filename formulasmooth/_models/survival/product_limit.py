@@ -9,20 +9,12 @@ import pandas as pd
 from scipy.sparse import csr_array
 from scipy.special import ndtri
 
-from formulasmooth._base import (
-    Error,
-    Matrix,
-    Positions,
-    Vector,
-    are_whole,
-    cached,
-    proportion,
-    require_memory,
-)
+from formulasmooth._base import Error, Matrix, Positions, Vector, are_whole, cached, proportion
+from formulasmooth._base.memory import require_memory
 from formulasmooth._formula import DesignRows, read_column, vector
 from formulasmooth._models.survival.risk_sets import SAME_TIME, RiskSets
 from formulasmooth._report import printed
-from formulasmooth._state import Predictor
+from formulasmooth._state.predictor import Predictor
 
 ESTIMATES = ("estimate", "std_error", "lower", "upper")
 QUANTILES = ("p", "estimate", "lower", "upper")

@@ -16,7 +16,7 @@ from formulasmooth._base import Matrix, Vector, serial_blas
 from formulasmooth._models.survival.risk_sets import RiskSets
 from formulasmooth._models.survival.state import likelihood_of, risks_of
 from formulasmooth._numerics import column_norms
-from formulasmooth._state.fit import RegressionState
+from formulasmooth._state import RegressionState
 
 UNINFORMATIVE = 1e-9  # a direction with a smaller share of its information left has none
 

@@ -22,15 +22,11 @@ from formulasmooth._models.survival.state import (
     risks_of,
     warn_if_not_counts,
 )
-from formulasmooth._report import Block, TableBlock, Text, degrees, number, printed, together
-from formulasmooth._report.numbers import chi_square_line
-from formulasmooth._report.summary import coefficient_table
-from formulasmooth._results import basis
-from formulasmooth._results.basis import BasisFit
-from formulasmooth._results.fit import augmented
+from formulasmooth._report import Block, TableBlock, Text, coefficient_table, printed
+from formulasmooth._report.numbers import chi_square_line, degrees, number, together
+from formulasmooth._results import BasisFit, augmented, basis
 from formulasmooth._smoothing import wald
-from formulasmooth._state import Estimates, Feature, in_place
-from formulasmooth._state.fit import RegressionState
+from formulasmooth._state import Estimates, Feature, RegressionState, in_place
 
 CLEARLY = 0.01  # the chance of the note on proportional hazards, if they hold, is at most twice this
 

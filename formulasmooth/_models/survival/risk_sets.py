@@ -8,8 +8,8 @@ from scipy.linalg.lapack import dtbtrs
 from scipy.sparse import csc_array
 
 from formulasmooth._base import Error, Mask, Matrix, Positions, Vector, cached, listing
-from formulasmooth._formula import Design, DesignRows, ModelFrame, label, sorted_codes
-from formulasmooth._formula.functions.survival import ENDS, START, WRITE_EVENT
+from formulasmooth._formula import ENDS, START, Design, DesignRows, ModelFrame, label, sorted_codes
+from formulasmooth._formula.functions.survival import WRITE_EVENT
 from formulasmooth._numerics.elimination import as_array
 
 SAME_TIME = 2**-26  # as in R, times that differ by less than this, or this share of their mean, are tied

@@ -10,13 +10,11 @@ from formulasmooth._base import Mask, Matrix, Undefined, Vector, cached, listing
 from formulasmooth._engine import PenalisedFit
 from formulasmooth._engine.mixed.marginal import total_edf
 from formulasmooth._families.censored import DISTRIBUTIONS, CensoredTimes, SurvivalFamily
-from formulasmooth._formula import Design, ModelFrame
-from formulasmooth._formula.functions.survival import ENDS, EXACT, INTERVAL
+from formulasmooth._formula import ENDS, EXACT, INTERVAL, Design, ModelFrame
 from formulasmooth._models.gam.grouped_inference import restricted_maximum
 from formulasmooth._models.gam.inference import random_columns
 from formulasmooth._models.gam.prediction import CombinedPredictions
-from formulasmooth._models.joint.combined import combined_predictor
-from formulasmooth._models.joint.state import Maximum, joint_predictor
+from formulasmooth._models.joint import Maximum, combined_predictor, joint_predictor
 from formulasmooth._models.survival.concordance import concordance
 from formulasmooth._models.survival.model import (
     ConditionalRows,
@@ -29,20 +27,10 @@ from formulasmooth._models.survival.partial import Risks
 from formulasmooth._models.survival.risk_sets import RiskSets, kind_of
 from formulasmooth._report.leverage import leverage
 from formulasmooth._smoothing import BasisSmoother, Scores, Submodels
-from formulasmooth._state import (
-    Feature,
-    FitState,
-    FittedRows,
-    InMemory,
-    Likelihood,
-    Method,
-    RowEquations,
-    RowSource,
-    TermTest,
-    Workings,
-)
-from formulasmooth._state.fit import RegressionState, state_of, statistics_of
-from formulasmooth._state.statistics import Statistics
+from formulasmooth._state import Feature, FittedRows, Likelihood, Method, RowEquations, TermTest
+from formulasmooth._state.fit import FitState, RegressionState, state_of, statistics_of
+from formulasmooth._state.source import InMemory, RowSource
+from formulasmooth._state.statistics import Statistics, Workings
 from formulasmooth._terms.grouped import require_estimable
 
 ESTIMANDS = {"cox": "relative hazard", "conditional logistic": "relative odds"}

@@ -7,18 +7,16 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc
 
-from formulasmooth._base import Deferred, Error, Positions, Undefined, listing, require_memory, warn
-from formulasmooth._base.arrays import example_rows
-from formulasmooth._formula import ModelFrame, Variable, label
-from formulasmooth._formula.groups import learn_grouping
+from formulasmooth._base import Deferred, Error, Positions, Undefined, example_rows, listing, warn
+from formulasmooth._base.memory import require_memory
+from formulasmooth._formula import ModelFrame, Variable, label, learn_grouping
 from formulasmooth._models.survival import product_limit
 from formulasmooth._models.survival.product_limit import ProductLimit, StepCurve, logrank
 from formulasmooth._models.survival.risk_sets import RiskSets, causes_of, require_follow_up, strata_of
 from formulasmooth._report import Summary, TableBlock, Text, degrees, together
 from formulasmooth._report.numbers import chi_square_line
-from formulasmooth._results.fit import Fit
-from formulasmooth._state import Call, Feature, FitState, InMemory, Method
-from formulasmooth._state.statistics import NominalFamily, Statistics
+from formulasmooth._results import Fit
+from formulasmooth._state import Call, Feature, FitState, InMemory, Method, NominalFamily, Statistics
 
 MOST_TESTED = 100  # groups; the summary of more leaves out their test
 NO_MODEL = "It only describes each group. See its survival() and logrank(), or fit fs.coxph."

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base import Error, listing
-from formulasmooth._base.errors import is_number
+from formulasmooth._base import Error, is_number, listing
 from formulasmooth._formula import Table, as_factor, label, numbers
 from formulasmooth._state.data_columns import DataColumn, DataColumns
 from formulasmooth._state.fit import FitState

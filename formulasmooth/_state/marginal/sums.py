@@ -14,10 +14,9 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base import Mask, Matrix, Vector, blocks
-from formulasmooth._formula import DesignRows, Grouping
-from formulasmooth._formula.rates import linear_rates
+from formulasmooth._formula import DesignRows, Grouping, linear_rates
 from formulasmooth._numerics.local_steps import STEP
-from formulasmooth._smoothing.protocol import BLOCK_NUMBERS
+from formulasmooth._smoothing import BLOCK_NUMBERS
 from formulasmooth._state.classifier import ClassPredictor, LinearClasses
 from formulasmooth._state.covariance import CovarianceChoice, sandwich
 from formulasmooth._state.equations import Sandwich

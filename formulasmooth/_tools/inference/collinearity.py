@@ -10,13 +10,11 @@ from scipy.linalg import orth, solve_triangular
 
 from formulasmooth._base import Error, Matrix, Vector, listing, one_of
 from formulasmooth._numerics import column_norms, reduce, triangle_of
-from formulasmooth._report import printed
-from formulasmooth._report.anova_table import anova_table
-from formulasmooth._results.basis import BasisFit
-from formulasmooth._results.fit import Fit
+from formulasmooth._report.anova_table import anova_table, printed
+from formulasmooth._results import BasisFit, Fit
 from formulasmooth._smoothing import ratio
-from formulasmooth._state import Estimates, PartColumns, alias_table, coefficients_of, estimates_of, parts_of
-from formulasmooth._state.fit import RegressionState
+from formulasmooth._state import Estimates, alias_table, coefficients_of, estimates_of
+from formulasmooth._state.fit import PartColumns, RegressionState, parts_of
 from formulasmooth._tools.checks import require_fits
 from formulasmooth._tools.inference.terms import by_term, columns_of
 

@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from formulasmooth._base import Error, Mask
-from formulasmooth._formula import Design, ModelFrame, part_argument, update_formula
-from formulasmooth._formula.language.formula import SmoothCall
-from formulasmooth._formula.update import PART_ARGUMENTS, as_change, update_part
-from formulasmooth._results.fit import Fit
+from formulasmooth._formula import PART_ARGUMENTS, Design, ModelFrame, SmoothCall, update_formula
+from formulasmooth._formula.update import as_change, part_argument, update_part
+from formulasmooth._results import Fit
 from formulasmooth._state import Call, FitState, TermTest
 
 Variables = frozenset[str]

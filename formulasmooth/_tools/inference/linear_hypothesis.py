@@ -13,7 +13,7 @@ import pandas as pd
 
 from formulasmooth._base import CovarianceName, Error, Matrix, NullDistribution, listing, one_of
 from formulasmooth._report.anova_table import anova_table
-from formulasmooth._results.fit import Fit
+from formulasmooth._results import Fit
 from formulasmooth._smoothing import wald
 from formulasmooth._state import CovarianceChoice, coefficients_of, estimates_of
 from formulasmooth._tools.checks import require_fits

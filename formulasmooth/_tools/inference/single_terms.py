@@ -8,13 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base import Error, NullDistribution, Positions, Vector, listing, progress
-from formulasmooth._base.errors import refuse_unused
+from formulasmooth._base import Error, NullDistribution, Positions, Vector, listing, progress, refuse_unused
 from formulasmooth._base.public import InformationCriterion
-from formulasmooth._formula import Design, update_formula
-from formulasmooth._formula.language.formula import Formula, parse
+from formulasmooth._formula import Design, Formula, parse, update_formula
 from formulasmooth._report.anova_table import anova_table
-from formulasmooth._results.fit import Fit
+from formulasmooth._results import Fit
 from formulasmooth._smoothing import Submodels, ratio
 from formulasmooth._state import FitState, TermTest, estimates_of, parts_of
 from formulasmooth._tools.inference import terms as _terms

@@ -10,9 +10,8 @@ from scipy.special import chdtrc, fdtrc, ndtr
 from formulasmooth._base import Error, Matrix, Vector, require_memory
 from formulasmooth._numerics import each_block, reduce, solve
 from formulasmooth._report.anova_table import anova_table
-from formulasmooth._results.regression import Regression
-from formulasmooth._state import Feature
-from formulasmooth._state.fit import RegressionState
+from formulasmooth._results import Regression
+from formulasmooth._state import Feature, RegressionState
 from formulasmooth._tools.inference.curve_test import chance_negative
 from formulasmooth._tools.inference.terms import require_least_squares
 

@@ -20,10 +20,9 @@ from formulasmooth._base import Error, Positions, cached, listing, one_of, progr
 from formulasmooth._base.public import InformationCriterion
 from formulasmooth._formula import Design, ModelFrame
 from formulasmooth._report.anova_table import AnovaTable, anova_table
-from formulasmooth._results.fit import Fit
+from formulasmooth._results import Fit
 from formulasmooth._smoothing import Submodel, Submodels
-from formulasmooth._state import Feature, FitState, Selection, TermTest
-from formulasmooth._state.fit import START
+from formulasmooth._state import START, Feature, FitState, Selection, TermTest
 from formulasmooth._tools.checks import positions
 from formulasmooth._tools.inference import effects, terms as _terms
 from formulasmooth._tools.inference.effects import (

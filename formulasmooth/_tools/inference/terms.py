@@ -9,14 +9,12 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc, fdtrc
 
-from formulasmooth._base import Error, NullDistribution, Positions, Vector, one_of, warn
-from formulasmooth._base.errors import is_number
+from formulasmooth._base import Error, NullDistribution, Positions, Vector, is_number, one_of, warn
 from formulasmooth._families import Family
 from formulasmooth._formula import Term
 from formulasmooth._report import number
 from formulasmooth._smoothing import Submodel
-from formulasmooth._state import Feature, FitState, coefficients_of
-from formulasmooth._state.fit import RegressionState
+from formulasmooth._state import Feature, FitState, RegressionState, coefficients_of
 from formulasmooth._tools.checks import require_fits
 
 NO_GAIN = 1e-6  # a smaller likelihood-ratio statistic is zero, but for the searches' tolerances

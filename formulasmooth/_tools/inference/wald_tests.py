@@ -8,12 +8,12 @@ import pandas as pd
 from scipy.linalg import solve_triangular
 
 from formulasmooth._base import Error, Mask, Matrix, NullDistribution, Positions, listing
-from formulasmooth._formula import Design, ModelFrame, Part, Term
-from formulasmooth._formula.blocks import Coding
+from formulasmooth._formula import Coding, Design, ModelFrame, Part, Term
 from formulasmooth._numerics import reduce, solve, triangle_of, unshift
 from formulasmooth._report.anova_table import anova_table
 from formulasmooth._smoothing import wald
-from formulasmooth._state import Estimates, FitState, PartColumns, TermTest, estimates_of, parts_of
+from formulasmooth._state import Estimates, FitState, TermTest, estimates_of, parts_of
+from formulasmooth._state.fit import PartColumns
 from formulasmooth._tools.inference import terms as _terms
 from formulasmooth._tools.inference.terms import columns_of, containing
 

@@ -14,8 +14,7 @@ from formulasmooth._base import Mask, Matrix, Positions, Vector, cached, each, p
 from formulasmooth._families import Family
 from formulasmooth._formula import DesignRows
 from formulasmooth._numerics.local_steps import STEP, checked_sides, first_steps
-from formulasmooth._smoothing import Smoother
-from formulasmooth._smoothing.by_level import members
+from formulasmooth._smoothing import Smoother, members
 from formulasmooth._state import LinearForm
 from formulasmooth._state.marginal.sums import OnPredictors, OnResponses, seen_points
 from formulasmooth._state.quantities import slope_terms

@@ -14,7 +14,7 @@ from formulasmooth._base.errors import Error, is_number, listing, one_of, propor
 from formulasmooth._formula import label
 from formulasmooth._numerics.multivariate_t import largest_pair, largest_t
 from formulasmooth._report import EstimateTable, counted
-from formulasmooth._results.fit import Fit
+from formulasmooth._results import Fit
 from formulasmooth._state import CovarianceChoice, LinearForm, has_errors, linear_form
 from formulasmooth._state.marginal.grid import Grid, warn_if_unknown, within
 from formulasmooth._state.marginal.scale import mean_scale, read_part

@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base import Error, Mask, Matrix, Vector, held_warnings, listing
-from formulasmooth._formula import DesignRows, Evaluator, Node, Table, Times, numbers, vector
-from formulasmooth._formula.rates import Rates
+from formulasmooth._formula import DesignRows, Evaluator, Node, Rates, Table, Times, numbers, vector
 from formulasmooth._numerics.local_steps import checked_sides, steps_for_any_function
 from formulasmooth._state.marginal.settings import Settings
 

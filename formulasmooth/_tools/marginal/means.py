@@ -7,7 +7,7 @@ import pandas as pd
 
 from formulasmooth._base import CovarianceName, Error, listing, proportion, warn
 from formulasmooth._report import EstimateTable
-from formulasmooth._results.fit import Fit
+from formulasmooth._results import Fit
 from formulasmooth._state import CovarianceChoice, Feature, FitState, LinearForm, has_errors, linear_form
 from formulasmooth._state.marginal.grid import Grid, cell_means
 from formulasmooth._state.marginal.scale import mean_scale

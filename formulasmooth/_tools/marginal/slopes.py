@@ -7,10 +7,10 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base import CovarianceName, Error, Matrix, listing, proportion, require_memory
-from formulasmooth._base.arrays import example_rows
+from formulasmooth._base import Error, Matrix, example_rows, listing, proportion, require_memory
+from formulasmooth._base.public import CovarianceName
 from formulasmooth._report import EstimateTable
-from formulasmooth._results.fit import Fit
+from formulasmooth._results import Fit
 from formulasmooth._state import CovarianceChoice, LinearForm, linear_form, wald_frame
 from formulasmooth._state.marginal.grid import COPIES, side_by_side, warn_if_unknown, within
 from formulasmooth._state.marginal.scale import mean_scale, read_part

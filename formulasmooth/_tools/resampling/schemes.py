@@ -8,20 +8,13 @@ from typing import Any, ClassVar, cast
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base import Error, Matrix, Positions, Vector, cached, one_of
-from formulasmooth._base.errors import is_number
-from formulasmooth._formula import Table, label
-from formulasmooth._formula.frame import LEARNT
-from formulasmooth._formula.update import PART_ARGUMENTS
+from formulasmooth._base import Error, Matrix, Positions, Vector, cached, is_number, one_of
+from formulasmooth._formula import LEARNT, PART_ARGUMENTS, Table, label
 from formulasmooth._smoothing.classes import listed_out, observation_weights
 from formulasmooth._smoothing.influence import rstandard
-from formulasmooth._state import Feature, FitState
-from formulasmooth._state.additive import AdditivePredictor
-from formulasmooth._state.classifier import ClassifierState
+from formulasmooth._state import AdditivePredictor, ClassifierState, Feature, draw_responses, series_of
 from formulasmooth._state.clusters import require_whole_series, spelt, units_sampled
-from formulasmooth._state.correlated import series_of
-from formulasmooth._state.fit import RegressionState
-from formulasmooth._state.simulation import draw_responses
+from formulasmooth._state.fit import FitState, RegressionState
 from formulasmooth._tools.checks import positions
 from formulasmooth._tools.inference.effects import formulas_without
 from formulasmooth._tools.refit import prior_among

@@ -15,11 +15,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from formulasmooth._base import Error, Mask, Matrix, Positions, Vector, blocks, progress
-from formulasmooth._base.threads import exhaust
+from formulasmooth._base import Error, Mask, Matrix, Positions, Vector, blocks, exhaust, progress
 from formulasmooth._numerics import column_norms, triangle_of
 from formulasmooth._smoothing import LinearSubmodels, Submodel
-from formulasmooth._state.fit import RegressionState
+from formulasmooth._state import RegressionState
 from formulasmooth._tools.inference.effects import Effect
 from formulasmooth._tools.inference.step import Scope
 

@@ -7,12 +7,11 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base import Error, one_of, serial_blas
-from formulasmooth._base.errors import is_number, whole
+from formulasmooth._base import Error, is_number, one_of, serial_blas, whole
 from formulasmooth._base.public import public
 from formulasmooth._formula import Design
 from formulasmooth._models.linear.result import LinearFit
-from formulasmooth._report.anova_table import AnovaTable
+from formulasmooth._report import AnovaTable
 from formulasmooth._state import Selection
 from formulasmooth._tools.inference.effects import spelt_out
 from formulasmooth._tools.inference.step import with_terms

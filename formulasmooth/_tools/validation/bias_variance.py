@@ -6,12 +6,10 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base import Error, Vector, listing, progress, warn
-from formulasmooth._base.errors import is_number
+from formulasmooth._base import Error, Vector, is_number, listing, progress, warn
 from formulasmooth._formula import DesignRows, Table
 from formulasmooth._report import printed
-from formulasmooth._state import Feature, in_place
-from formulasmooth._state.fit import RegressionState
+from formulasmooth._state import Feature, RegressionState, in_place
 from formulasmooth._tools.checks import positions, require_fits
 from formulasmooth._tools.refit import refitted
 

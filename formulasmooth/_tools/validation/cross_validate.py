@@ -7,14 +7,12 @@ from typing import Any, cast, overload
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base import Error, Mask, Matrix, Positions, listing, one_of, progress, warn
-from formulasmooth._base.errors import refuse_unused, whole
-from formulasmooth._formula import Grouping, Table
-from formulasmooth._formula.blocks import combination_keys
+from formulasmooth._base import Error, Mask, Matrix, Positions, listing, one_of, refuse_unused, warn, whole
+from formulasmooth._base.threads import progress
+from formulasmooth._formula import Grouping, Table, combination_keys
 from formulasmooth._report import printed
 from formulasmooth._smoothing.classes import listed_out
-from formulasmooth._state import FitState, Loss, Selection
-from formulasmooth._state.fit import START
+from formulasmooth._state import START, FitState, Loss, Selection
 from formulasmooth._tools.checks import positions, require_fits, require_response, same_rows_and_response
 from formulasmooth._tools.inference.effects import changed, formulas_without, frame_like, scope_without
 from formulasmooth._tools.refit import likelihood_conflict, on_one_footing, prior_among, refitted

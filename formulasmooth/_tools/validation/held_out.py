@@ -9,11 +9,9 @@ from scipy.special import gammaln, xlogy
 
 from formulasmooth._base import Error, Mask, Matrix, Positions, Vector, are_whole, one_of
 from formulasmooth._formula import DesignRows, Table
-from formulasmooth._smoothing.classes import harden
-from formulasmooth._state import Feature, FitState, Loss, in_place
-from formulasmooth._state.classifier import ClassifierState
-from formulasmooth._state.fit import RegressionState
-from formulasmooth._state.random_columns import with_new_levels
+from formulasmooth._smoothing import harden
+from formulasmooth._state import ClassifierState, Feature, FitState, Loss, RegressionState, with_new_levels
+from formulasmooth._state.source import in_place
 
 
 @dataclass

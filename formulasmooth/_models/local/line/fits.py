@@ -16,8 +16,7 @@ from formulasmooth._models.local.line import HAT, RESPONSES, VAR_WEIGHT, VARIANC
 from formulasmooth._models.local.line.loops import TERMS
 from formulasmooth._models.local.line.tree import DEPTH, SumTree, condense, copy_into, spread, tree_scratch
 from formulasmooth._models.local.window_compiled import Bounds
-from formulasmooth._numerics.kernels import Kernel
-from formulasmooth._numerics.polynomials import EPSILON
+from formulasmooth._numerics import EPSILON, Kernel
 
 FIT_ERROR, VARIANCE_ERROR = 2e-10, 1e-7  # These are the largest relative error bounds that a fit may have.
 SINGLES = 192  # Targets that need more single rows than this are too far apart to share a list.

@@ -9,8 +9,7 @@ import numpy as np
 
 from formulasmooth._base import Matrix, Vector
 from formulasmooth._base.jit import inner, inner_sums
-from formulasmooth._numerics.kernels import GAUSSIAN_REACH
-from formulasmooth._numerics.polynomials import EPSILON
+from formulasmooth._numerics import EPSILON, GAUSSIAN_REACH
 
 TERMS = 4  # The highest degree is cubic.
 LEAST_DIAGONAL = 1e-280  # A term with a smaller sum of squares is dropped, as its inverse could overflow.

@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from formulasmooth._base import Mask, Matrix, R, Vector, blocks, each, progress
-from formulasmooth._base.threads import cores, exhaust
+from formulasmooth._base import Mask, Matrix, R, Vector, blocks, each, exhaust, progress
+from formulasmooth._base.threads import cores
 from formulasmooth._models.local.line import HAT, RESPONSES, VAR_WEIGHT, VARIANCE, WEIGHT
 from formulasmooth._models.local.shared_basis import solve_each
 from formulasmooth._models.local.window import LARGEST_RATIO, REACH_MARGIN, Window
-from formulasmooth._numerics import Line, kth_distance, unordered
-from formulasmooth._numerics.polynomials import local_rows
-from formulasmooth._smoothing import Score, Sweep, one_minus, total_score
+from formulasmooth._numerics import Line, kth_distance, local_rows, unordered
+from formulasmooth._smoothing.protocol import Score, Sweep, one_minus, total_score
 
 # The targets that a thread fits at a time: enough to repay the thread, and few enough for the cache.
 SMALLEST_BLOCK, LARGEST_BLOCK = 2**12, 2**15

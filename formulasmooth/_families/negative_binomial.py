@@ -9,15 +9,8 @@ import numpy as np
 from scipy.special import betainc, betaln, gammaln, xlogy
 
 from formulasmooth._base import Vector
-from formulasmooth._families.density import (
-    Density,
-    Distribution,
-    Parameter,
-    log_chances,
-    product,
-    quotient,
-    tabulated,
-)
+from formulasmooth._families import density
+from formulasmooth._families.density import Density, Distribution, Parameter, log_chances, product
 from formulasmooth._families.family import Derivatives, divergence
 from formulasmooth._families.links import Log
 from formulasmooth._families.poisson import Poisson
@@ -50,7 +43,7 @@ class NegativeBinomial(Poisson):
 
     def log_density(self, y: Vector, *eta: Vector) -> Density:
         theta, (log_share, log_rest) = np.exp(eta[1]), log_chances(eta[0] - eta[1])  # of mu in mu + theta
-        constant, first, second = tabulated(_gamma_terms, y, theta)
+        constant, first, second = density.tabulated(_gamma_terms, y, theta)
         share, rest = np.exp(log_share), np.exp(log_rest)
         expected, log_zero = theta * share, theta * log_rest
         score = y * rest - expected
@@ -120,7 +113,7 @@ class NegativeBinomial(Poisson):
         own, eta = self.derivatives(y, eta), self._clipped(eta)
         mu, slopes = self.mean(eta), self.link.slopes(eta)[:3]
         # Both lists are proportional to 1 / variance, whose logarithm has this derivative in log(theta).
-        share = quotient([mu, *slopes], [mu + self.theta, *slopes])
+        share = density.quotient([mu, *slopes], [mu + self.theta, *slopes])
         second = [2 * square - value for square, value in zip(product(share, share), share, strict=True)]
         return [Derivatives(product(own.score, of), product(own.information, of)) for of in (share, second)]
 

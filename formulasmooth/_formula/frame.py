@@ -8,19 +8,12 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base import Error, Vector
+from formulasmooth._formula import evaluate
 from formulasmooth._formula.blocks import combination_keys
 from formulasmooth._formula.columns import read_column
 from formulasmooth._formula.design import Design, DesignRows
 from formulasmooth._formula.env import used_names
-from formulasmooth._formula.evaluate import (
-    Evaluator,
-    Gaps,
-    Learnt,
-    Observed,
-    Weighted,
-    no_weighted_rows,
-    observe_source,
-)
+from formulasmooth._formula.evaluate import Evaluator, Gaps, Learnt, Observed, Weighted
 from formulasmooth._formula.language.formula import Formula, require_text
 from formulasmooth._formula.learn import Accepted, CompleteRows, Response, learn, parse_for
 from formulasmooth._formula.table import Table
@@ -64,7 +57,7 @@ def model_frame(formula: str, data: Any, *, weights: Any = None, env: Any = None
         table = table.with_columns(own)
     source = Weighted.of(table, weights)
     if not len(source.table):
-        raise no_weighted_rows(len(table))
+        raise evaluate.no_weighted_rows(len(table))
     learnt = Learnt((*parsed.columns, *own), calls=calls)
     evaluator = Evaluator(parsed.written, source.table, env | own, learnt)
     design, observed = learn(parsed, response, evaluator, source, _complete_rows)
@@ -93,7 +86,7 @@ def frame_with_gaps(design: Design, table: Table, weights: Any) -> tuple[ModelFr
     """``frozen_frame``, and the counts to add to those of other partitions."""
     source = Weighted.of(table, weights)
     evaluator = design.evaluator(source.table)
-    return _assemble(design, evaluator, observe_source(design.parsed, evaluator, source), source)
+    return _assemble(design, evaluator, evaluate.observe_source(design.parsed, evaluator, source), source)
 
 
 def _complete_rows(

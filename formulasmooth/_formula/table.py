@@ -13,16 +13,8 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base import Error, Positions, cached, listing
+from formulasmooth._formula import foreign
 from formulasmooth._formula.columns import with_one_spelling
-from formulasmooth._formula.foreign import (
-    arrow_columns,
-    copy_column,
-    library_of,
-    polars_columns,
-    snapshot,
-    snapshot_frame,
-    to_series,
-)
 from formulasmooth._formula.language.syntax import quote
 
 _COPY_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
@@ -53,11 +45,11 @@ class Table(ABC):
             return _Pandas(_from_mapping(data))
         if isinstance(data, np.ndarray) and data.dtype.names:
             return _Pandas(pd.DataFrame(data))
-        library, kind = library_of(data), type(data).__name__
+        library, kind = foreign.library_of(data), type(data).__name__
         if (library, kind) == ("polars", "DataFrame"):
-            return _Foreign(*polars_columns(data))
+            return _Foreign(*foreign.polars_columns(data))
         if library == "pyarrow" and kind in ("Table", "RecordBatch"):
-            return _Foreign(*arrow_columns(data))
+            return _Foreign(*foreign.arrow_columns(data))
         if (library, kind) in (("dask", "DataFrame"), ("polars", "LazyFrame")):
             raise Error(
                 f"This cannot run on partitions, and the data is a {library.title()} {kind}. "
@@ -76,7 +68,7 @@ class Table(ABC):
     def copy_of(data: Any) -> "Table":
         """A table that shares no memory with the user's data."""
         if isinstance(data, pd.DataFrame):  # ``of`` would first make a shallow copy, which small fits notice
-            return _Pandas(snapshot_frame(data), owned=True)
+            return _Pandas(foreign.snapshot_frame(data), owned=True)
         return Table.of(data).snapshot()
 
     def __len__(self) -> int:
@@ -199,7 +191,7 @@ class _Pandas(Table):
         self.names, self._owned = tuple(map(str, self._labels)), owned
 
     def snapshot(self) -> Table:
-        return self if self._owned else _Pandas(snapshot_frame(self._frame), True, self.resampled)
+        return self if self._owned else _Pandas(foreign.snapshot_frame(self._frame), True, self.resampled)
 
     def _column(self, position: int) -> pd.Series:
         name = self._labels[position]
@@ -232,11 +224,11 @@ class _Foreign(Table):
     def snapshot(self) -> Table:
         if self._owned:
             return self
-        columns = list(map(copy_column, self._columns))
-        return replace(self, _columns=columns, index=snapshot(self.index), _owned=True)
+        columns = list(map(foreign.copy_column, self._columns))
+        return replace(self, _columns=columns, index=foreign.snapshot(self.index), _owned=True)
 
     def _column(self, position: int) -> pd.Series:
-        series = to_series(self._columns[position])
+        series = foreign.to_series(self._columns[position])
         return (series if self._rows is None else series.iloc[self._rows]).set_axis(self.index)
 
     def _select(self, positions: list[int]) -> Table:

@@ -7,16 +7,8 @@ from typing import Any, Self
 import numpy as np
 
 from formulasmooth._base import Error, Mask, Matrix, Points, Positions, Vector, progress
-from formulasmooth._smoothing.protocol import (
-    Score,
-    Smoother,
-    Spectrum,
-    Sweep,
-    Tunable,
-    Where,
-    altered,
-    total_score,
-)
+from formulasmooth._smoothing import protocol
+from formulasmooth._smoothing.protocol import Score, Smoother, Spectrum, Sweep, Tunable, Where
 
 CALL_COST = 100  # the least ``Tunable.cost`` of a level: Python's overhead, however few its rows
 SMALL_LEVEL = 0.5  # of the largest level's rows; a level with more can follow any useful tuning value
@@ -114,10 +106,10 @@ class TunableByLevel(Tunable):
 
     def scoring(self, rows: Mask) -> Self:
         parts = [part.scoring(rows[own]) for part, own in zip(self.parts, self.rows_of, strict=True)]
-        return altered(self, scored_rows=rows, parts=parts)
+        return protocol.altered(self, scored_rows=rows, parts=parts)
 
     def lenient(self) -> Self:
-        return altered(self, clamped=small_levels(np.array([len(rows) for rows in self.rows_of])))
+        return protocol.altered(self, clamped=small_levels(np.array([len(rows) for rows in self.rows_of])))
 
     def _values(self, value: Any) -> list[Any]:
         """Each level's own tuning value, or values."""
@@ -175,12 +167,12 @@ class TunableByLevel(Tunable):
 
     def scores(self, values: Vector, y: Matrix) -> Matrix:
         levels = zip(self._responses(y), self._values(values), strict=True)
-        return total_score(np.array([part.scores(steps, own) for (part, own), steps in levels]))
+        return protocol.total_score(np.array([part.scores(steps, own) for (part, own), steps in levels]))
 
     def score(self, value: Any, y: Matrix, per_row: bool = True) -> Score:
         levels = zip(self._responses(y), self._values(value), strict=True)
         each = np.array([part.score(step, own, per_row) for (part, own), step in levels])
-        return Score(*total_score(each).tolist())
+        return Score(*protocol.total_score(each).tolist())
 
 
 def _take(values: Matrix | None, rows: Positions) -> Matrix | None:

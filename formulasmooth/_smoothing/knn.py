@@ -10,15 +10,8 @@ from formulasmooth._base import Error, Matrix, Positions, Vector, blocks, cached
 from formulasmooth._numerics import grid_rounding, sd, tame
 from formulasmooth._numerics.kernels import TIE_FACTOR
 from formulasmooth._numerics.neighbours import sums
-from formulasmooth._smoothing.protocol import (
-    BLOCK_NUMBERS,
-    Score,
-    Smoother,
-    Sweep,
-    Tunable,
-    Where,
-    total_score,
-)
+from formulasmooth._smoothing import protocol
+from formulasmooth._smoothing.protocol import Score, Smoother, Sweep, Tunable, Where
 
 EVERY_K = 5000  # up to this many rows, the search scores every k
 WINDOW_GAIN = 45  # a row costs a sliding window about this many times less than it costs a local fit
@@ -101,7 +94,7 @@ class TunableKnn(Tunable):
             return [hat.sum(), rss, press, hat.max()]
 
         parts = self.index.visit(int(value), partial(_summands, self.weights, y, None), None, part)
-        return Score(*total_score(np.array(list(parts))).tolist())
+        return Score(*protocol.total_score(np.array(list(parts))).tolist())
 
     def scores(self, values: Vector, y: Matrix) -> Matrix:
         y, count, places = y.reshape(len(y), -1), int(values[-1]), values.astype(np.intp) - 1
@@ -109,7 +102,7 @@ class TunableKnn(Tunable):
             parts = self.tree.score_every_k(self.weights, y, count)
         else:
             parts = sums.score_every_k(self.x, self.scales, self.tie_tolerance, self.weights, y, count)
-        return reduce(lambda total, part: total_score(np.array([total, part])), parts)[places]
+        return reduce(lambda total, part: protocol.total_score(np.array([total, part])), parts)[places]
 
 
 class Knn(Smoother):
@@ -183,7 +176,7 @@ class Knn(Smoother):
             np.fill_diagonal(rows[:, block], 0)
             out[block] = y[block] - _means(np.vstack([rows.sum(axis=1), (rows @ y).T]), y)
 
-        run(fill, blocks(n, max(1, BLOCK_NUMBERS // n)), "Smoothing")
+        run(fill, blocks(n, max(1, protocol.BLOCK_NUMBERS // n)), "Smoothing")
         return out
 
 

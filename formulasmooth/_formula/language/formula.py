@@ -6,14 +6,8 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from formulasmooth._base import Error, cached
-from formulasmooth._formula.language.expand import (
-    Expansion,
-    Group,
-    absorbed_groups,
-    is_bar,
-    random_groups,
-    split_at_bar,
-)
+from formulasmooth._formula.language import expand
+from formulasmooth._formula.language.expand import Expansion, Group
 from formulasmooth._formula.language.syntax import Node, as_term, name_node, read_formula, replace_dots
 
 SMOOTHS = ("s", "te", "ti")
@@ -157,8 +151,8 @@ def require_text(formula: Any) -> str:
 def parse(text: str, names: tuple[str, ...], smooths: bool = False, baseline: bool = False) -> Formula:
     """Parse a formula for data whose columns have these names."""
     left, right = read_formula(text)
-    right, after_bar, stage = split_at_bar(right, text)
-    absorbed = absorbed_groups(after_bar, text) if after_bar else []
+    right, after_bar, stage = expand.split_at_bar(right, text)
+    absorbed = expand.absorbed_groups(after_bar, text) if after_bar else []
     taken = [name for side in (left, after_bar, stage) if side for name in side.names()]
     rest = [name for name in names if name not in taken]
     known: dict[str, Expression] = {}
@@ -173,10 +167,10 @@ def parse(text: str, names: tuple[str, ...], smooths: bool = False, baseline: bo
 
     expansion = expanded(replace(stage, value=("+",), args=(right, stage.args[0])) if stage else right)
     strata = [node for node in expansion.variables if baseline and node.calls("strata")]
-    named = [expression(node) for node in expansion.variables if not (is_bar(node) or node in strata)]
+    named = [expression(node) for node in expansion.variables if not (expand.is_bar(node) or node in strata)]
     calls = [term[0] for term in expansion.terms if term[0] in strata]
     stratum = Group.of_strata(calls, text) if calls else None
-    bars = [term[0] for term in expansion.terms if is_bar(term[0])]
+    bars = [term[0] for term in expansion.terms if expand.is_bar(term[0])]
     random = [call for bar in bars for call in _random_calls(bar, text, expression)]
     varying = [expression(node) for group in absorbed for _, node in group.slopes]
     slopes = tuple(dict.fromkeys([*(part for call in random for part in call.columns.variables), *varying]))
@@ -187,7 +181,7 @@ def parse(text: str, names: tuple[str, ...], smooths: bool = False, baseline: bo
     for term in expansion.terms:
         for node in term if len(term) > 1 else ():
             _refuse_in_interaction(node, text, smooths, baseline)
-        if is_bar(term[0]) or term[0] in strata:
+        if expand.is_bar(term[0]) or term[0] in strata:
             continue
         if term[0].calls("offset"):
             offsets.append(expression(term[0]))
@@ -297,7 +291,7 @@ def _random_calls(bar: Node, text: str, expression: Callable[[Node], Expression]
         if node.kind == "dot" or node.calls("offset"):
             raise node.fault("Before its bar, a random term takes 1, 0 and the names of its slopes.", text)
     expansion = Expansion(text, None, bar.args[0], lambda _: [])
-    if any(map(is_bar, expansion.variables)):
+    if any(map(expand.is_bar, expansion.variables)):
         raise bar.fault("A random term cannot hold another. Join them with +.", text)
     if not (expansion.intercept or expansion.terms):
         message = "This random term has no columns. For an intercept in each group, write (1 | g)."
@@ -312,14 +306,14 @@ def _random_calls(bar: Node, text: str, expression: Callable[[Node], Expression]
         named = tuple(tuple(expression(node).name for node in term) for term in terms)
         variables = tuple(dict.fromkeys(expression(node) for term in terms for node in term))
         columns = replace(nothing, intercept=intercept, terms=named, variables=variables, powers=powers)
-        calls += [RandomCall(columns, group) for group in random_groups(bar, text)]
+        calls += [RandomCall(columns, group) for group in expand.random_groups(bar, text)]
     return calls
 
 
 def _refuse_in_interaction(node: Node, text: str, smooths: bool, baseline: bool) -> None:
     if baseline and node.calls("strata"):
         what, remedy = "strata()", "For a slope in each: x:factor(g) + strata(g)."
-    elif is_bar(node):
+    elif expand.is_bar(node):
         what = "A random term"
         remedy = "Add it as a term of its own, as in x + (x | g). For a logical 'or', write I(a | b)."
     elif node.calls("offset"):

@@ -17,6 +17,7 @@ from formulasmooth._engine.rows import LARGEST_SUM, Blocks, HeldRows, RowPass, S
 from formulasmooth._engine.separation import SAFE_SHARE
 from formulasmooth._families import Family, NegativeBinomial
 from formulasmooth._families.joint import joint
+from formulasmooth._models.absorbed import perfect
 from formulasmooth._models.absorbed.absorber import (
     Absorber,
     CodedRows,
@@ -26,13 +27,6 @@ from formulasmooth._models.absorbed.absorber import (
     within,
 )
 from formulasmooth._models.absorbed.large_factor import factor_least_squares, factor_state, other_columns
-from formulasmooth._models.absorbed.perfect import (
-    bias_notes,
-    counts_trials,
-    informative_rows,
-    on_rows,
-    refuse_few_trials,
-)
 from formulasmooth._models.absorbed.smoother import AbsorbedSmoother
 from formulasmooth._models.absorbed.state import absorbed_state
 from formulasmooth._models.solved import workings_of
@@ -262,12 +256,12 @@ def absorbed_glm(source: InMemory, whole: GlmProblem) -> RegressionState:
     y, prior, trials = whole.y, whole.weights, whole.trials
     # Neither a saved fit nor the rows that a tool resamples are judged again.
     judged = family.is_proportion and not (recalled("frame") or call.table.resampled)
-    kept = informative_rows(frame, family.side(y))
+    kept = perfect.informative_rows(frame, family.side(y))
     while True:
         if kept is not None:
-            frame, y, prior, trials = on_rows(frame, kept), y[kept], prior[kept], trials[kept]
-        if judged and counts_trials(frame):
-            refuse_few_trials(frame)
+            frame, y, prior, trials = perfect.on_rows(frame, kept), y[kept], prior[kept], trials[kept]
+        if judged and perfect.counts_trials(frame):
+            perfect.refuse_few_trials(frame)
         rows, source = frame.rows, InMemory(call, frame)
         data = y, prior, rows.offset_or_zeros(), trials
         factors = dummies_of(rows)
@@ -280,18 +274,20 @@ def absorbed_glm(source: InMemory, whole: GlmProblem) -> RegressionState:
             kept = np.flatnonzero(~separated.rows)
             if not separated.by_factors:
                 raise Error(f"{separated} They are {listing(rows.index[separated.rows])}.") from None
-            if (left := informative_rows(on_rows(frame, kept), family.side(y[kept]))) is not None:
+            if (
+                left := perfect.informative_rows(perfect.on_rows(frame, kept), family.side(y[kept]))
+            ) is not None:
                 kept = kept[left]
 
 
 def _with_bias(state: RegressionState) -> RegressionState:
     """A binomial fit with its note on bias. Only now can fractions be judged, by their dispersion."""
     frame, dispersion = state.frame, state.statistics.estimated_dispersion
-    refuse_few_trials(frame, dispersion)
+    perfect.refuse_few_trials(frame, dispersion)
     if not frame.rows.shape[1]:
         return state
     effects = round(state.edf) - state.workings.basis.root.shape[1]
-    notes = bias_notes(frame, effects, dispersion, quasi=not state.family.known_dispersion)
+    notes = perfect.bias_notes(frame, effects, dispersion, quasi=not state.family.known_dispersion)
     source = InMemory(state.call, replace(frame, notes=frame.notes + notes))
     return replace(state, source=source) if notes else state
 

@@ -16,19 +16,11 @@ from formulasmooth._engine.mixed.profiled import NO_MAXIMUM, CorrelatedFit, with
 from formulasmooth._engine.objective import QuadraticObjective
 from formulasmooth._families import Family, NegativeBinomial, response_rows
 from formulasmooth._families.joint import joint
+from formulasmooth._models.gam import smoothers
 from formulasmooth._models.gam.criterion import Point
 from formulasmooth._models.gam.fitting import POISSON_THETA
 from formulasmooth._models.gam.grouped_inference import GroupedInference
-from formulasmooth._models.gam.smoothers import (
-    CorrelatedColumns,
-    OnColumns,
-    PenalisedGroups,
-    fletcher,
-    log_likelihood,
-    method_of,
-    residual_df,
-    skewness_sum,
-)
+from formulasmooth._models.gam.smoothers import fletcher, residual_df, skewness_sum
 from formulasmooth._models.gam.variances import FisherWeights, PenalisedModel
 from formulasmooth._models.joint import JointModel, combined_predictor
 from formulasmooth._models.joint.state import at_estimates, joint_predictor, joint_state
@@ -150,7 +142,7 @@ def combined_gam(
         likelihood = at_estimates(model, optimum.fitted.solution.fit, searched.rows)
         inference = GroupedInference.of(searched, optimum, likelihood.fit, likelihood.group_weights)
         found = inference.maximum(likelihood.fit, likelihood.family.scale)
-        return joint_state(method_of(family, source.design), likelihood, found)
+        return joint_state(smoothers.method_of(family, source.design), likelihood, found)
     if estimated:
         theta, family = math.exp(optimum.fitted.extras[0]), cast(NegativeBinomial, family)
         if theta > POISSON_THETA * model.rows.y.mean():
@@ -194,15 +186,17 @@ def _classical_state(
     dense = joint_predictor(model, maximum := inference.maximum(fit), fit)
     refuse_separation(dense.coefficients.names, dense.coefficients.estimates)
     predictor = combined_predictor(replace(dense, df=df, places=()), model, dispersion)
-    groups = PenalisedGroups(fit, rows, weights, working, smooth)
+    groups = smoothers.PenalisedGroups(fit, rows, weights, working, smooth)
     spread = found.dispersion if "ml" in searched.method else math.nan
-    given = maximum.statistics | {"log_likelihood": partial(log_likelihood, spread)}
+    given = maximum.statistics | {"log_likelihood": partial(smoothers.log_likelihood, spread)}
     given |= {"deviance": dot(prior, np.maximum(deviances, 0)), "pearson_statistic": pearson}
     if correlated:
         groups.correlated = correlated
         given |= correlated_statistics(source, correlated.errors, pearson, maximum.statistics)
-    population = (CorrelatedColumns if correlated else OnColumns)(predictor, frame.rows, groups)
-    method = method_of(family, frame.design)
+    population = (smoothers.CorrelatedColumns if correlated else smoothers.OnColumns)(
+        predictor, frame.rows, groups
+    )
+    method = smoothers.method_of(family, frame.design)
     workings = workings_of(source, method, population, likelihood=likelihood, of_coefficients=population)
     if frame.design.random or frame.design.absorbed:
         workings = replace(workings, smoother=groups, points=predictor.columns, random=groups.effects)

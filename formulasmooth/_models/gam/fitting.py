@@ -19,15 +19,9 @@ from formulasmooth._engine.separation import coefficient_signs, may_be_separated
 from formulasmooth._families import EPS, Family, NegativeBinomial
 from formulasmooth._families.saturated import normal
 from formulasmooth._formula import Term
+from formulasmooth._models.gam import iterated
 from formulasmooth._models.gam.criterion import Criterion, Point
-from formulasmooth._models.gam.iterated import (
-    Iterated,
-    Reduced,
-    advance,
-    least_squares_factor,
-    without_aliased,
-    working_factor,
-)
+from formulasmooth._models.gam.iterated import Iterated, Reduced, working_factor
 from formulasmooth._models.gam.search import LEAST_GAIN, PenaltySearch, balanced, bounds, meet_targets
 from formulasmooth._numerics import QRFactor, Solution
 from formulasmooth._smoothing import recalled
@@ -117,8 +111,8 @@ class Chosen(NamedTuple):
 
 def fit_least_squares(problem: Problem, penalties: Penalties, method: str, weighted: bool) -> Chosen:
     """The Gaussian family with the identity link, which takes one pass over the rows."""
-    factor, n = least_squares_factor(problem, penalties), problem.totals.n
-    penalties, solution = without_aliased(penalties, factor, problem.limits)
+    factor, n = iterated.least_squares_factor(problem, penalties), problem.totals.n
+    penalties, solution = iterated.without_aliased(penalties, factor, problem.limits)
     reduced = Reduced.of(factor, penalties.axes)
     x = factor.about(0).x
     criterion = Criterion(reduced.fit, penalties.members, method, n, False, problem.saturated())
@@ -146,7 +140,7 @@ def fit_iterated(problem: Problem, finite: Mask | None, penalties: Penalties, me
         logs = np.clip(start.logs + heavier, start.low, start.high)
         scoring = start.scoring(logs)
         state = scoring.penalised(start.state.coefficients, start.state.sums) or start.state
-        state, length = advance(scoring, state, MOST_STEPS, newton=False)
+        state, length = iterated.advance(scoring, state, MOST_STEPS, newton=False)
         if finite is None:
             require_maximum(problem, every_axis, state.sums, converged=not length)
         if not (length or state.sums.on_boundary()):
@@ -233,7 +227,7 @@ def _start_at(
 ) -> Start:
     """The start from a pass at these coefficients, with penalties of about the weight of the data."""
     factor = working_factor(rows, sums, coefficients, penalties)
-    penalties, solution = without_aliased(penalties, factor, problem.limits)
+    penalties, solution = iterated.without_aliased(penalties, factor, problem.limits)
     x = factor.about(0).x
     balance = balanced(penalties, x)
     low, high = bounds(penalties, x, balance)
@@ -265,7 +259,7 @@ def _pilot(
     sample[np.random.default_rng(0).choice(among, size, replace=False)] = True
     try:
         start = _start(replace(problem, order=None), sample, penalties, method, pilot=True)
-        settled = advance(start.scoring(start.logs), start.state, 2)[1] == 0
+        settled = iterated.advance(start.scoring(start.logs), start.state, 2)[1] == 0
     except NotConverged:
         return None
     return start if settled else None
@@ -286,7 +280,7 @@ def _by_working_model(start: Start, method: str) -> Start:
         scoring = start.scoring(logs)
         if (moved := scoring.penalised(state.coefficients, state.sums)) is None:
             break
-        state, length = advance(scoring, moved, 1, newton=False)
+        state, length = iterated.advance(scoring, moved, 1, newton=False)
         start = start._replace(state=state, logs=logs)
         if length < NEAR:
             break

@@ -21,26 +21,14 @@ from formulasmooth._families.names import family_named
 from formulasmooth._formula import Design, ModelFrame
 from formulasmooth._models.absorbed.absorber import refuse_explained_smooths
 from formulasmooth._models.absorbed.perfect import counts_trials, refuse_few_trials
+from formulasmooth._models.gam import fitting, smoothers
 from formulasmooth._models.gam.combined import combined_gam
 from formulasmooth._models.gam.criterion import reported_score
-from formulasmooth._models.gam.fitting import (
-    Chosen,
-    Separated,
-    fit_iterated,
-    fit_least_squares,
-    refuse_complete,
-)
+from formulasmooth._models.gam.fitting import Chosen, Separated, fit_least_squares
 from formulasmooth._models.gam.inference import Inference, random_columns
 from formulasmooth._models.gam.notes import certain_rows, fit_warnings
 from formulasmooth._models.gam.result import AdditiveFit, variance_sums
-from formulasmooth._models.gam.smoothers import (
-    Additive,
-    fletcher,
-    log_likelihood,
-    method_of,
-    residual_df,
-    skewness_sum,
-)
+from formulasmooth._models.gam.smoothers import Additive, skewness_sum
 from formulasmooth._models.glm.overdispersion import dispersion_sums
 from formulasmooth._models.joint.combined import informative
 from formulasmooth._models.solved import workings_of
@@ -243,14 +231,14 @@ def _fit(
     if directions is not None:
         edf += len(penalties.owners) - len(chosen.penalties.owners)
     random = random_columns(design, inference)
-    method, points = method_of(problem.family, design), partial(BasisPoints.at, terms=basis.terms)
+    method, points = smoothers.method_of(problem.family, design), partial(BasisPoints.at, terms=basis.terms)
     workings = workings_of(source, method, smoother, likelihood=likelihood, points=points, random=random)
     theta = [getattr(chosen.family, "theta", math.inf)] if chosen.family.estimates_theta else []
     statistics = statistics_of(
         workings if source.in_memory else _summed(workings, given["deviance"]),
         edf=edf,
-        df_residual=residual_df(n, edf),
-        log_likelihood=partial(log_likelihood, point.dispersion),
+        df_residual=smoothers.residual_df(n, edf),
+        log_likelihood=partial(smoothers.log_likelihood, point.dispersion),
         score=reported_score(criterion, point.criterion.value, chosen.factor.n),
         converged=chosen.converged,
         choices={"log_penalties": np.log([*inference.sizes, *theta]), "coefficients": smoother.estimates},
@@ -273,11 +261,11 @@ def _maximise(
 ) -> tuple[Chosen, Estimate]:
     """The fit by IRLS. As in a glm, separated rows are fitted exactly and the others are fitted alone."""
     try:
-        chosen, separation = fit_iterated(problem, None, penalties, criterion), None
+        chosen, separation = fitting.fit_iterated(problem, None, penalties, criterion), None
     except Separated as found:
         separation = found.separation
-        refuse_complete(separation, [*design.terms, *basis.terms], problem)
-        chosen = fit_iterated(problem, separation.finite, penalties, criterion)
+        fitting.refuse_complete(separation, [*design.terms, *basis.terms], problem)
+        chosen = fitting.fit_iterated(problem, separation.finite, penalties, criterion)
     sums = chosen.point.fitted.state.sums
     last = Iterate(chosen.coefficients, sums.deviance, sums.score, chosen.factor, chosen.unpenalised, sums)
     return chosen, Estimate(last, chosen.unpenalised, separation=separation)
@@ -288,7 +276,7 @@ def _fletcher(problem: Problem, estimate: Estimate) -> float:
     if family.known_dispersion:
         return estimate.pearson
     total = rows.over(estimate.state.sums, lambda part, own: skewness_sum(family, part.y, own.eta), sum)
-    return fletcher(estimate.pearson, total / rows.totals.n)
+    return smoothers.fletcher(estimate.pearson, total / rows.totals.n)
 
 
 def _coefficients(

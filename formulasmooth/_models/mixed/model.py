@@ -22,17 +22,12 @@ from formulasmooth._families.joint import joint
 from formulasmooth._families.names import family_named
 from formulasmooth._models.joint import ROUGH, JointModel, Maximum, at_estimates, joint_state
 from formulasmooth._models.joint.combined import combined
+from formulasmooth._models.mixed import smoothers
 from formulasmooth._models.mixed.equations import GlsEquations, MarginalEquations
 from formulasmooth._models.mixed.errors import error_statistics, errors_of
 from formulasmooth._models.mixed.footing import by_maximum_likelihood, by_one_approximation
 from formulasmooth._models.mixed.prediction import GroupPredictions, group_means
 from formulasmooth._models.mixed.result import MixedFit
-from formulasmooth._models.mixed.smoothers import (
-    GroupedEffects,
-    GroupedGlmLikelihood,
-    GroupSmoother,
-    PopulationSmoother,
-)
 from formulasmooth._models.solved import reported, workings_of
 from formulasmooth._numerics import BlockColumns, column_norms, triangle_of
 from formulasmooth._smoothing import LeastSquares, recalled
@@ -218,7 +213,7 @@ def glmer(
     if held and isinstance(chosen, NegativeBinomial):
         found = math.exp(search.optimum.extras[0])
         chosen = chosen.at(math.inf if chosen.mean(eta).max() < POISSON_LIKE * found else found)
-    likelihood = GroupedGlmLikelihood(replace(problem, family=chosen), estimate, eta)
+    likelihood = smoothers.GroupedGlmLikelihood(replace(problem, family=chosen), estimate, eta)
     source, working = InMemory(call, frame), eta - problem.offset + mode.density.score[0] / mode.weights
     misfit = mode.penalty - 2 * likelihood.log_likelihood(source, -2 * mode.density.log.sum())
     state = _state(source, GENERALISED, likelihood, basis, search, fixed, mode.weights, working, misfit)
@@ -303,16 +298,16 @@ def _state(
     linear = criterion if isinstance(criterion, ProfiledDeviance) else None
     scales = basis.layout.scales([component.snapped() for component in optimum.components])
     both = fitting.coefficients_at(optimum, basis, fixed.solution.effects[:, 0])
-    groups = GroupSmoother(criterion.columns, weights, scales, y, both)
+    groups = smoothers.GroupSmoother(criterion.columns, weights, scales, y, both)
     parameters = fixed.root.shape[1] + optimum.variances + likelihood.family.extra_parameters
     given: dict[str, Any] = {"choices": {**fitting.choices_of(optimum), "quadrature": criterion.points}}
     if isinstance(criterion, CorrelatedProfile):
         groups.correlated = criterion.fitted(optimum, lambda: groups.elimination)
         likelihood, parameters = CorrelatedErrors(groups.correlated), parameters + len(optimum.extras)
         given = error_statistics(groups.correlated.errors, given["choices"])
-    population = PopulationSmoother(fixed, groups, variances.fixed_triangle)
+    population = smoothers.PopulationSmoother(fixed, groups, variances.fixed_triangle)
     workings = workings_of(source, method, groups, likelihood=likelihood, own=search)
-    random = GroupedEffects(criterion.columns, scales, both) if basis.terms else None
+    random = smoothers.GroupedEffects(criterion.columns, scales, both) if basis.terms else None
     workings = replace(workings, of_coefficients=population, points=basis.columns, random=random)
     statistics = statistics_of(
         workings,

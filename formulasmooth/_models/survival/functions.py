@@ -13,18 +13,12 @@ from formulasmooth._families.binomial import Binomial
 from formulasmooth._families.censored import DISTRIBUTIONS, CensoredTimes, SurvivalFamily
 from formulasmooth._formula import EXACT, INTERVAL, START, ModelFrame
 from formulasmooth._formula.functions.survival import LEFT, ORIGIN, RIGHT
+from formulasmooth._models.survival import risk_sets
 from formulasmooth._models.survival.matched import MatchedSets
 from formulasmooth._models.survival.model import ConditionalRows, TimeRows
 from formulasmooth._models.survival.partial import PartialLikelihood
 from formulasmooth._models.survival.result import SurvivalFit
-from formulasmooth._models.survival.risk_sets import (
-    RiskSets,
-    kind_of,
-    refuse_rows,
-    require_follow_up,
-    require_one_cause,
-    strata_of,
-)
+from formulasmooth._models.survival.risk_sets import RiskSets, refuse_rows
 from formulasmooth._models.survival.state import fitted_state
 from formulasmooth._numerics import each_block
 from formulasmooth._state import Call, CovarianceChoice, InMemory, RegressionState, TermTest, sandwich
@@ -69,9 +63,9 @@ def coxph(
     """
     call = Call.of(coxph, formula, data, weights, env, ties=one_of("ties", ties, ("efron", "breslow")))
     frame = call.frame(response="timed", smooths=True, random=True, baseline=True)
-    require_follow_up(frame)
-    require_one_cause(frame)
-    sets, strata = RiskSets.of(frame, strata_of(frame.rows)).at_events(), frame.design.strata
+    risk_sets.require_follow_up(frame)
+    risk_sets.require_one_cause(frame)
+    sets, strata = RiskSets.of(frame, risk_sets.strata_of(frame.rows)).at_events(), frame.design.strata
     kind = f"Cox, with {ties.title()}'s rule for ties" + (f" and {strata.name}" if strata else "")
     family = SurvivalFamily(Log(), "cox", kind, not are_whole(frame.weights))
     state = _conditional(call, frame, family, PartialLikelihood.of(sets, ties), float(sets.deaths.sum()))
@@ -185,7 +179,7 @@ def survreg(
     link = Identity() if distribution == "gaussian" else Log()
     family = SurvivalFamily(link, distribution, distribution.replace("exponential", "weibull").title())
     y = _on_link(frame, family)
-    require_one_cause(frame)
+    risk_sets.require_one_cause(frame)
     unit = (float(np.std(y[:, 1])) or 1.0) if link.additive else 1.0
     count = family.extra_parameters
     mean = LinearPredictor(np.empty((len(y), 0)), np.arange(0), frame.rows.offset, unit)
@@ -198,7 +192,7 @@ def survreg(
 
 def _on_link(frame: ModelFrame, family: SurvivalFamily) -> Any:
     """The response on the scale of the linear predictor. An interval from 0 is censored on the left."""
-    y, kind = frame.y.copy(order="F"), kind_of(frame.design)
+    y, kind = frame.y.copy(order="F"), risk_sets.kind_of(frame.design)
     if kind == START:
         raise Error("survreg takes no times of entry. Use fs.coxph, or Surv(time, status).")
     if kind == ORIGIN:

@@ -8,14 +8,9 @@ import pandas as pd
 from formulasmooth._base import Error, Matrix, Positions, Undefined, Vector, listing, progress
 from formulasmooth._families.censored import DISTRIBUTIONS
 from formulasmooth._formula import DesignRows, Table
+from formulasmooth._models.survival import product_limit
 from formulasmooth._models.survival.partial import VAST
-from formulasmooth._models.survival.product_limit import (
-    StepCurve,
-    multiple_of,
-    require_table,
-    table_of,
-    with_limits,
-)
+from formulasmooth._models.survival.product_limit import StepCurve, with_limits
 from formulasmooth._models.survival.risk_sets import strata_of
 from formulasmooth._models.survival.state import likelihood_of, risks_of, warn_if_not_counts
 from formulasmooth._state import CombinedPredictor, RegressionState, require_seen, with_new_levels
@@ -62,7 +57,7 @@ class PredictedCurves:
             blank = np.pad(first, ((0, 0), (0, len(columns) - 1)), constant_values=np.nan)
             found = dict(zip(rows.kept.tolist(), blocks, strict=True))
             blocks = [found.get(i, blank) for i in range(len(index))]
-        return table_of(pd.DataFrame(index=index.copy()), blocks, columns)
+        return product_limit.table_of(pd.DataFrame(index=index.copy()), blocks, columns)
 
 
 def _beside(first: Vector, blocks: Any) -> list[Matrix]:
@@ -104,7 +99,7 @@ class CoxCurves(PredictedCurves):
         for code, rows in pd.Series(self.codes).groupby(self.codes).indices.items():
             own = self.sets.times[span := self.sets.of_stratum(code)]
             at = own if times is None else times
-            require_table(len(self.rows) * len(at))
+            product_limit.require_table(len(self.rows) * len(at))
             # Only the steps beside each time are needed, and the last, where follow-up ends.
             beside = np.append(own.searchsorted(at)[:, None] + [-1, 0], len(own))
             curves = self._curves(rows, span.start + np.unique(beside.clip(0, len(own) - 1)))
@@ -131,7 +126,7 @@ class ParametricCurves(PredictedCurves):
     def survival(self, times: Vector | None, level: float) -> list[Matrix]:
         family, scale = self.state.family, np.exp(self.state.statistics["log_scale"])
         times = np.unique(self.state.frame.y[:, 1]) if times is None else times
-        require_table(len(self.rows) * len(times))
+        product_limit.require_table(len(self.rows) * len(times))
         (eta, u), is_early = self.spread(self.rows), (times <= 0) & family.link.multiplicative
         z = (family.predictor(np.where(is_early, 1, times)) - eta[:, None]) / scale
         total, hazard, *_ = DISTRIBUTIONS[family.name].hazards(z.clip(None, FAR))
@@ -141,7 +136,7 @@ class ParametricCurves(PredictedCurves):
     def quantiles(self, shares: Vector, level: float) -> list[Matrix]:
         (eta, u), z = self.spread(self.rows), DISTRIBUTIONS[self.state.family.name].quantile(shares)
         centres = eta[:, None] + np.exp(self.state.statistics["log_scale"]) * z
-        half = multiple_of(level) * self._errors(u, z)
+        half = product_limit.multiple_of(level) * self._errors(u, z)
         ends = np.stack([centres, centres - half, centres + half], axis=-1)
         return _beside(shares, self.state.family.mean(ends))
 

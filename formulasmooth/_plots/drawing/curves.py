@@ -11,31 +11,15 @@ from matplotlib.patheffects import withStroke
 from matplotlib.transforms import Bbox
 
 from formulasmooth._base import Matrix, Positions, Vector
-from formulasmooth._plots.drawing.canvas import (
-    COLOURS,
-    GREY,
-    LITERAL,
-    MARKERS,
-    MOST_INSIDE,
-    MOST_NAMED,
-    Look,
-    Scale,
-    even_steps,
-    finite_range,
-    legend,
-    looks,
-    name_axes,
-    note,
-    paint,
-    scale_axes,
-)
+from formulasmooth._plots.drawing import canvas
+from formulasmooth._plots.drawing.canvas import LITERAL, MARKERS, MOST_NAMED, Look, Scale, looks
 
 MOST_POINTS = 5000  # more marks than this would hide one another
 CROWD = 500  # more marks than this are drawn paler, so that a fit stands out from them
 CELLS = 150  # along each axis of a density, so that a cell is about the size of a mark
 RUG_PLACES = 1000  # ticks any closer would be less than a pixel apart
 HALO = [withStroke(linewidth=2, foreground="white")]
-PLAIN = (Look(GREY),)
+PLAIN = (Look(canvas.GREY),)
 MOST_OVERSHOOT = 2  # in ranges of the data; the rows then keep at least a fifth of the axis
 ROOM = 0.5  # for residuals on each side, in ranges of the effects, which so keep about half of the axis
 WIDEST_BAND = 3  # in typical widths; a band that flares further where rows are few does not set the scale
@@ -85,7 +69,7 @@ def scatter(ax: Axes, cloud: Cloud, styles: Sequence[Look] = PLAIN, alpha: float
         own = markers == marker
         ax.scatter(x[own], y[own], sizes[own], colours[own], marker=MARKERS[marker], linewidths=0, gid="rows")
     if weights is not None:
-        note(ax, "Area shows weight.")
+        canvas.note(ax, "Area shows weight.")
 
 
 def _density(ax: Axes, cloud: Cloud, styles: Sequence[Look], alpha: float) -> None:
@@ -93,8 +77,8 @@ def _density(ax: Axes, cloud: Cloud, styles: Sequence[Look], alpha: float) -> No
     x, y, groups, _ = cloud
     if not (known := np.isfinite(x) & np.isfinite(y)).all():
         x, y, groups = x[known], y[known], None if groups is None else groups[known]
-    x, y = even_steps(ax, x, y)
-    (left, right), (bottom, top) = finite_range(x), finite_range(y)
+    x, y = canvas.even_steps(ax, x, y)
+    (left, right), (bottom, top) = canvas.finite_range(x), canvas.finite_range(y)
     across = np.minimum((x - left) * (CELLS / (right - left)), CELLS - 1).astype(np.intp)
     up = np.minimum((y - bottom) * (CELLS / (top - bottom)), CELLS - 1).astype(np.intp)
     cell = up * CELLS + across
@@ -107,22 +91,22 @@ def _density(ax: Axes, cloud: Cloud, styles: Sequence[Look], alpha: float) -> No
     depth = np.log(np.maximum(counts, 1)) / math.log(max(counts.max(), 2))
     image[:, 3] = np.where(counts > 0, 0.22 + (alpha - 0.1) * depth**2, 0)
     picture = image.clip(0, 1).reshape(CELLS, CELLS, 4)
-    shown = paint(ax, picture, (left, right, bottom, top), zorder=0.9, gid="rows")
+    shown = canvas.paint(ax, picture, (left, right, bottom, top), zorder=0.9, gid="rows")
     shown.sticky_edges.x.clear()
     shown.sticky_edges.y.clear()
     ax.autoscale_view()
-    note(ax, f"{len(cloud.x):,} rows shown as density.")
+    canvas.note(ax, f"{len(cloud.x):,} rows shown as density.")
 
 
-def rug(ax: Axes, x: Vector, colour: Any = GREY, height: float = 0.0) -> None:
+def rug(ax: Axes, x: Vector, colour: Any = canvas.GREY, height: float = 0.0) -> None:
     """A tick for each value, ``height`` of the way up. Many values are binned, with a tick for each bin."""
     if len(x) > MOST_POINTS:
         evened = ax.xaxis.get_transform()
         x = evened.transform(x)
-        low, high = finite_range(x)
+        low, high = canvas.finite_range(x)
         step = (high - low) / RUG_PLACES
         counts = np.bincount(((x - low) / step).astype(np.intp))
-        note(ax, "The rug shows the rows as density.")
+        canvas.note(ax, "The rug shows the rows as density.")
         x, alpha = low + step * np.flatnonzero(counts), 0.15 + 0.85 * counts[counts > 0] / counts.max()
         x = evened.inverted().transform(x)
     else:
@@ -156,7 +140,7 @@ def label_rows(ax: Axes, x: Vector, y: Vector, rows: Positions, names: Sequence[
         side, rise = options[best]
         text.set(position=(5 * side, rise), ha="left" if side > 0 else "right")
         if rise:
-            leader = {"arrowstyle": "-", "color": GREY, "linewidth": 0.5, "shrinkA": 0, "shrinkB": 2}
+            leader = {"arrowstyle": "-", "color": canvas.GREY, "linewidth": 0.5, "shrinkA": 0, "shrinkB": 2}
             ax.annotate("", point, (5 * side, rise), textcoords="offset points", arrowprops=leader)
         taken.append(boxes[best])
 
@@ -219,7 +203,7 @@ def curves(
 ) -> None:
     """Draw the fits over the rows. Each group of rows has its curve's look, unless ``marks`` is given."""
     styles = styles or coloured(ax, len(fits))
-    scale_axes(ax, x, y)
+    canvas.scale_axes(ax, x, y)
     # At a level, the groups stand side by side.
     slot = 0.0 if x.levels is None else 0.7 / len(fits)
     dodge = slot * (np.arange(len(fits)) - (len(fits) - 1) / 2)
@@ -232,7 +216,7 @@ def curves(
                 across += dodge[cloud.groups]
         groups, marks = (cloud.groups, marks or styles) if grouped else (None, PLAIN)
         scatter(ax, Cloud(across, y.place(cloud.y), groups, cloud.weights), marks, 0.35 if slot else 0.6)
-    many, dense = len(fits) > len(COLOURS), cloud is not None and len(cloud.x) > CROWD
+    many, dense = len(fits) > len(canvas.COLOURS), cloud is not None and len(cloud.x) > CROWD
     halo = [withStroke(linewidth=3.4, foreground="white")] if dense and not many else []
     for fit, look, shift in zip(fits, styles, dodge, strict=True):
         placed = fit.placed(x, y)
@@ -242,18 +226,18 @@ def curves(
         else:
             line(ax, placed, look, path_effects=halo, linewidth=1.0 if many else 1.8)
     if len(fits) > MOST_NAMED:
-        note(ax, f"A colour for each of {len(fits):,} levels of {heading}.")
+        canvas.note(ax, f"A colour for each of {len(fits):,} levels of {heading}.")
     if x.levels is not None:
         ax.set_xlim(-0.6, len(x.levels) - 0.4)
     if cloud is not None:
         _keep_rows_in_view(ax, y.place(cloud.y))
-    name_axes(ax, x, y)
-    legend(ax, heading, outside=cloud is not None and len(fits) > MOST_INSIDE)
+    canvas.name_axes(ax, x, y)
+    canvas.legend(ax, heading, outside=cloud is not None and len(fits) > canvas.MOST_INSIDE)
 
 
 def _keep_rows_in_view(ax: Axes, y: Vector) -> None:
     """Limit the y axis, so that extreme values of a curve or band in a gap do not flatten the data."""
-    low, high = finite_range(y)
+    low, high = canvas.finite_range(y)
     bottom, top = ax.get_ylim()
     reach = MOST_OVERSHOOT * (high - low)
     if ax.get_autoscaley_on() and (bottom < low - reach or top > high + reach):
@@ -272,7 +256,7 @@ def _widened(low: float, high: float, values: Vector, reach: float) -> tuple[flo
 
 def effect_limits(fits: Sequence[Curve], residuals: Sequence[Vector]) -> tuple[float, float]:
     """Limits that hold every curve, and as much of the bands and partial residuals as leaves them legible."""
-    low, high = finite_range(_finite([curve.y for curve in fits]))
+    low, high = canvas.finite_range(_finite([curve.y for curve in fits]))
     bands = [fit.band for fit in fits if fit.band]
     if len(widths := _finite([upper - lower for lower, upper in bands])):
         reach = max(ROOM * (high - low), WIDEST_BAND * float(np.median(widths)))
@@ -282,6 +266,6 @@ def effect_limits(fits: Sequence[Curve], residuals: Sequence[Vector]) -> tuple[f
     samples = (y[evenly_spaced(len(y), MOST_POINTS)] for y in known if len(y))
     middles = [np.quantile(y, [0.25, 0.75]) for y in samples]
     low, high = _widened(low, high, _finite(middles), np.inf)
-    ends = [np.array(finite_range(y)) for y in known if len(y)]
+    ends = [np.array(canvas.finite_range(y)) for y in known if len(y)]
     low, high = _widened(low, high, _finite(ends), ROOM * (high - low))
     return low - MARGIN * (high - low), high + MARGIN * (high - low)

@@ -9,18 +9,8 @@ from matplotlib.colors import LinearSegmentedColormap, ListedColormap, Normalize
 from matplotlib.ticker import MaxNLocator
 
 from formulasmooth._base import Matrix, Positions, Vector
-from formulasmooth._plots.drawing.canvas import (
-    MOST_NAMED,
-    Look,
-    Scale,
-    colour_bar,
-    even_steps,
-    looks,
-    name_axes,
-    note,
-    paint,
-    scale_axes,
-)
+from formulasmooth._plots.drawing import canvas
+from formulasmooth._plots.drawing.canvas import Look, Scale, looks
 from formulasmooth._plots.drawing.curves import MOST_POINTS, Cloud, Curve, areas, line, rug, scatter
 from formulasmooth._smoothing.classes import TIE, harden
 
@@ -62,7 +52,7 @@ def surface(
         style: dict[str, Any] = {"cmap": "viridis", "norm": norm, "edgecolors": edges, "linewidths": 0.6}
         ax.scatter(across, up, 1.5 * areas(len(up), cloud.weights), response, gid="rows", **style)
         area = "" if cloud.weights is None else ", and area its weight"
-        note(ax, f"Colour shows each row's response{area}.")
+        canvas.note(ax, f"Colour shows each row's response{area}.")
     return filled
 
 
@@ -98,12 +88,12 @@ def surface_3d(
             ax.set_title(f"A sample of {MOST_POINTS:,} of {len(response):,} rows", fontsize="x-small")
         rows = plane.x.place(cloud.x[shown]), plane.y.place(cloud.y[shown]), response[shown]
         ax.scatter(*rows, s=areas(len(shown)) / 2, color="black", linewidths=0, gid="rows")
-    name_axes(ax, plane.x, plane.y)
+    canvas.name_axes(ax, plane.x, plane.y)
     ax.set_zlabel(name, parse_math=False)
 
 
 def _fill(ax: Axes, plane: Plane) -> None:
-    name_axes(ax, plane.x, plane.y)
+    canvas.name_axes(ax, plane.x, plane.y)
     u, v = plane.places()
     ax.set(xlim=(u[0], u[-1]), ylim=(v[0], v[-1]))
 
@@ -116,9 +106,9 @@ def contour_lines(ax: Axes, plane: Plane, height: Matrix, levels: Any, look: Loo
 def class_rows(ax: Axes, x: Scale, y: Scale, cloud: Cloud, classes: Sequence[str]) -> None:
     """The rows in the plane, each in the look of its class."""
     styles = looks(len(classes))
-    scale_axes(ax, x, y)
+    canvas.scale_axes(ax, x, y)
     scatter(ax, cloud._replace(x=x.place(cloud.x), y=y.place(cloud.y)), styles, 0.85)
-    if len(classes) <= MOST_NAMED:
+    if len(classes) <= canvas.MOST_NAMED:
         for name, look in zip(classes, styles, strict=True):
             ax.plot([], [], color=look.colour, marker=look.marker, markersize=5, linestyle="", label=name)
 
@@ -139,12 +129,12 @@ def regions(ax: Axes, plane: Plane, probabilities: Matrix, cloud: Cloud, classes
     """The plane, tinted by the class that is chosen there if any is, under the rows and the boundaries."""
     count = len(classes)
     chosen = harden(probabilities.reshape(-1, count)).reshape(probabilities.shape[:2])
-    scale_axes(ax, plane.x, plane.y)
-    u, v = even_steps(ax, *plane.places())
+    canvas.scale_axes(ax, plane.x, plane.y)
+    u, v = canvas.even_steps(ax, *plane.places())
     du, dv = (u[1] - u[0]) / 2, (v[1] - v[0]) / 2
     extent, norm = (u[0] - du, u[-1] + du, v[0] - dv, v[-1] + dv), Normalize(-0.5, count - 0.5)
     tints = ListedColormap(to_rgba_array([look.colour for look in looks(count)], 0.18))
-    paint(ax, np.ma.masked_less(chosen, 0), extent, cmap=tints, norm=norm, zorder=0, gid="regions")
+    canvas.paint(ax, np.ma.masked_less(chosen, 0), extent, cmap=tints, norm=norm, zorder=0, gid="regions")
     class_rows(ax, plane.x, plane.y, cloud, classes)
     boundaries(ax, plane, probabilities, Look("black"))
 
@@ -159,9 +149,9 @@ def class_curves(ax: Axes, x: Scale, grid: Vector, probabilities: Matrix, classe
         runs = [(a, b) for a, b in zip(starts, [*starts[1:], len(u)], strict=True) if chosen[a] == k]
         spans = [(edges[a], edges[b] - edges[a]) for a, b in runs]
         ax.broken_barh(spans, (0, 1), color=look.colour, alpha=0.12, linewidth=0, gid="regions")
-        line(ax, Curve(name if len(classes) <= MOST_NAMED else None, u, probabilities[:, k]), look)
+        line(ax, Curve(name if len(classes) <= canvas.MOST_NAMED else None, u, probabilities[:, k]), look)
     ax.set_yticks(np.linspace(0, 1, 6))
-    name_axes(ax, x, Scale("Probability"))
+    canvas.name_axes(ax, x, Scale("Probability"))
 
 
 def class_rugs(ax: Axes, x: Vector, codes: Positions, count: int) -> None:
@@ -178,8 +168,8 @@ def class_bars(ax: Axes, x: Scale, probabilities: Matrix, classes: Sequence[str]
     tops = probabilities.cumsum(axis=1)
     for name, look, own, top in zip(classes, looks(len(classes)), probabilities.T, tops.T, strict=True):
         bars = ax.bar(range(len(own)), own, bottom=top - own, color=look.colour, edgecolor="white")
-        bars[0].set_label(name if len(classes) <= MOST_NAMED else None)
-    name_axes(ax, x, Scale("Probability"))
+        bars[0].set_label(name if len(classes) <= canvas.MOST_NAMED else None)
+    canvas.name_axes(ax, x, Scale("Probability"))
 
 
 def heat_map(ax: Axes, matrix: Matrix, size: int, x: Scale, y: Scale) -> None:
@@ -191,5 +181,5 @@ def heat_map(ax: Axes, matrix: Matrix, size: int, x: Scale, y: Scale) -> None:
     image = ax.imshow(matrix, "RdBu_r", Normalize(-reach, reach), extent=extent, interpolation=blend)
     for axis in (ax.xaxis, ax.yaxis):
         axis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
-    colour_bar(ax, image, "Weight", extend="both" if (sizes > reach).any() else "neither")
-    name_axes(ax, x, y)
+    canvas.colour_bar(ax, image, "Weight", extend="both" if (sizes > reach).any() else "neither")
+    canvas.name_axes(ax, x, y)

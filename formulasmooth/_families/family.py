@@ -12,15 +12,8 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from formulasmooth._base import Mask, Vector, blocks, dot
-from formulasmooth._families.density import (
-    Density,
-    Distribution,
-    Parameter,
-    composition,
-    of_power,
-    product,
-    quotient,
-)
+from formulasmooth._families import density as calculus
+from formulasmooth._families.density import Density, Distribution, Parameter, composition, product, quotient
 from formulasmooth._families.links import EPS, Identity, Link, Log
 
 # Step-halving stops short of the edge of the range, so a mean this near an edge is taken to be on it.
@@ -151,7 +144,7 @@ class Family:
 
     def variances(self, mu: Vector, order: int = 3) -> list[Vector]:
         """The variance function, then its derivatives with respect to the mean, up to this order."""
-        return of_power(mu, self.variance_power, order)
+        return calculus.of_power(mu, self.variance_power, order)
 
     def variance(self, mu: Vector) -> Vector:
         """The variance function."""

@@ -8,17 +8,8 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base import Error, Matrix, Positions, Vector, cached
+from formulasmooth._formula import values as kinds
 from formulasmooth._formula.blocks import TermBlock, Variable
-from formulasmooth._formula.values import (
-    INEXACT,
-    MAX_EXACT_INTEGER,
-    Factor,
-    Times,
-    as_factor,
-    collation_key,
-    label,
-    vector,
-)
 
 # Whole numbers are coded through a table of their range, unless it has more than this many cells per row.
 _CELLS_PER_ROW = 4
@@ -48,9 +39,9 @@ class Grouping:
     @cached
     def levels(self) -> tuple[str, ...]:
         """The levels as text, such as ``"b1:a1"`` for a combination."""
-        labels = list(map(label, self.values[0].tolist()))
+        labels = list(map(kinds.label, self.values[0].tolist()))
         for values, pairs in zip(self.values[1:], self.pairs, strict=True):
-            last = list(map(label, values.tolist()))
+            last = list(map(kinds.label, values.tolist()))
             labels = [f"{labels[pair // len(last)]}:{last[pair % len(last)]}" for pair in pairs.tolist()]
         return tuple(labels)
 
@@ -73,7 +64,7 @@ class Grouping:
 
     def columns(self, values: Mapping[str, Any], codes: Positions) -> Matrix:
         """Each row's values of those columns: 1, and then each variable less its origin."""
-        slopes = (vector(values[name]) - origin.take(codes) for name, origin in self.origins.items())
+        slopes = (kinds.vector(values[name]) - origin.take(codes) for name, origin in self.origins.items())
         return np.array([np.ones(len(codes)), *slopes]).T
 
 
@@ -122,29 +113,29 @@ def sorted_codes(whole: Positions) -> tuple[Positions, Positions]:
 
 
 def _factorise(value: Any) -> tuple[Positions, pd.Index]:
-    if isinstance(value, Factor | Times):
-        factor = as_factor(value)
+    if isinstance(value, kinds.Factor | kinds.Times):
+        factor = kinds.as_factor(value)
         codes, used = sorted_codes(factor.codes.astype(np.intp, copy=False))
         levels = [factor.levels[code] for code in used.tolist()]
         if factor.kind == "text":
-            order = sorted(range(len(levels)), key=list(map(collation_key, levels)).__getitem__)
+            order = sorted(range(len(levels)), key=list(map(kinds.collation_key, levels)).__getitem__)
             codes, levels = np.argsort(order).take(codes), [levels[at] for at in order]
         return codes, pd.Index(levels, dtype=object, tupleize_cols=False)
-    x: Vector = vector(value)
-    if max(-x.min(), x.max()) >= MAX_EXACT_INTEGER:
-        raise Error(INEXACT)
+    x: Vector = kinds.vector(value)
+    if max(-x.min(), x.max()) >= kinds.MAX_EXACT_INTEGER:
+        raise Error(kinds.INEXACT)
     whole = x.astype(np.intp)
     if (whole == x).all():
         codes, distinct = sorted_codes(whole)
         return codes, pd.Index(distinct)
     codes, distinct = pd.factorize(x, sort=True)
     # As in R, numbers that agree to 15 digits are one level.
-    merged, _ = pd.factorize(np.array(list(map(label, distinct.tolist())), dtype=object))
+    merged, _ = pd.factorize(np.array(list(map(kinds.label, distinct.tolist())), dtype=object))
     return merged.take(codes), pd.Index(distinct[np.unique(merged, return_index=True)[1]])
 
 
 def _codes_in(value: Any, known: pd.Index) -> Positions:
     if isinstance(value, np.ndarray) and known.dtype.kind == "i":
         return known.get_indexer(value)
-    factor = as_factor(value)
-    return factor.codes_in(tuple(map(label, known.tolist()))).astype(np.intp, copy=False)
+    factor = kinds.as_factor(value)
+    return factor.codes_in(tuple(map(kinds.label, known.tolist()))).astype(np.intp, copy=False)

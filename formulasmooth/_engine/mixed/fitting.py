@@ -10,18 +10,11 @@ import numpy as np
 
 from formulasmooth._base import Error, Matrix, Vector, cached, is_number, listing
 from formulasmooth._engine.irls import NotConverged
-from formulasmooth._engine.mixed import descent
+from formulasmooth._engine.mixed import descent, quadrature as gauss_hermite
 from formulasmooth._engine.mixed.descent import Candidate, MixedCriterion, approached, blas_threads, minimise
 from formulasmooth._engine.mixed.laplace import LaplaceDeviance
 from formulasmooth._engine.mixed.profiled import NO_MAXIMUM, CorrelatedProfile, ProfiledDeviance
-from formulasmooth._engine.mixed.quadrature import (
-    BLOCK,
-    QuadratureDeviance,
-    approximation_error,
-    corrected,
-    is_integrable,
-    with_points,
-)
+from formulasmooth._engine.mixed.quadrature import BLOCK, QuadratureDeviance, approximation_error
 from formulasmooth._engine.mixed.uncertainty import Curvature
 from formulasmooth._formula import RandomTerm
 from formulasmooth._numerics import BlockColumns, outermost, split
@@ -225,7 +218,7 @@ def maximised(
 ) -> VarianceSearch:
     """The criterion that the argument ``quadrature`` leads to, and its minimum."""
     quadrature = recalled("quadrature", quadrature)
-    integrable = is_integrable(basis.layout)
+    integrable = gauss_hermite.is_integrable(basis.layout)
     if isinstance(quadrature, str) and integrable:
         with descent.blas_threads(laplace):
             return _checked(laplace, basis, extras)
@@ -236,7 +229,7 @@ def maximised(
             f"{listing([written(term) for term in basis.terms])}. Leave out quadrature= for Laplace's "
             "approximation, or use fewer random effects."
         )
-    return optimum_of(with_points(laplace, points), basis, extras)
+    return optimum_of(gauss_hermite.with_points(laplace, points), basis, extras)
 
 
 def _checked(laplace: LaplaceDeviance, basis: MixedBasis, extras: Vector) -> VarianceSearch:
@@ -257,7 +250,7 @@ def _is_clearly_good(laplace: LaplaceDeviance, optimum: Candidate) -> bool:
     points, counts = RULES[k][0], None
     if len(laplace.rows.y) * points**k > BLOCK and not (counts := _sampled_groups(laplace, optimum)).any():
         return True
-    finer = corrected(laplace, optimum, points, counts)
+    finer = gauss_hermite.corrected(laplace, optimum, points, counts)
     return _is_close(optimum, finer) and _forecast(optimum, finer) < SUSPECT
 
 
@@ -299,13 +292,13 @@ def _by_quadrature(
 ) -> VarianceSearch:
     """The fit by the first rule that the next one confirms. ``last`` is Laplace's, if there is one."""
     k = basis.layout.shapes[0][1]
-    there = last and descent.evaluated(with_points(laplace, RULES[k][0]), last)
+    there = last and descent.evaluated(gauss_hermite.with_points(laplace, RULES[k][0]), last)
     for points, more in pairwise(RULES[k]):
-        criterion = with_points(laplace, points)
+        criterion = gauss_hermite.with_points(laplace, points)
         if not (last and there and _is_close(last, there)):
             there = criterion.at(basis.layout.start(), extras, None)
         before, last = last, there and _minimum(criterion, there)
-        there = last and descent.evaluated(with_points(laplace, more), last)
+        there = last and descent.evaluated(gauss_hermite.with_points(laplace, more), last)
         if not (last and there and _is_close(last, there)):
             continue
         # An estimate that is infinite grows with the points, while its standard error hides the move.

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base import Error, Vector, listing, warn
-from formulasmooth._formula import values
+from formulasmooth._formula import values, values as kinds
 from formulasmooth._formula.blocks import Contrast, Variable, level_position, own_contrasts
 from formulasmooth._formula.columns import text_factor
 from formulasmooth._formula.functions.operators import elementwise
@@ -18,17 +18,7 @@ from formulasmooth._formula.functions.summaries import Transform, column, numeri
 from formulasmooth._formula.limits import MAX_COLUMNS, require_room
 from formulasmooth._formula.sample import Sample
 from formulasmooth._formula.untidy import refuse_lookalikes
-from formulasmooth._formula.values import (
-    Factor,
-    as_factor,
-    constants,
-    count,
-    describe,
-    flag,
-    items,
-    label,
-    vector,
-)
+from formulasmooth._formula.values import Factor, items
 
 _MAX_COMBINATIONS = 50 * MAX_COLUMNS  # larger than the limit on columns, as most may not occur
 _CUT_MARGIN_DIVISOR = 1000  # as in R, cut() moves the outer breaks out by a thousandth of the range
@@ -38,9 +28,9 @@ _INFINITE = {-math.inf: "-Inf", math.inf: " Inf"}  # as R writes them
 
 def _codes(x: Any, levels: tuple[Any, ...], strict: bool = True) -> Any:
     """Each row's place among the levels. Another value is an error if ``strict``, and else missing."""
-    values = as_factor(x)
+    values = kinds.as_factor(x)
     name = repr(values.column) if values.column else "This factor"
-    return values.codes_in(tuple(map(label, levels)), name if strict else None)
+    return values.codes_in(tuple(map(kinds.label, levels)), name if strict else None)
 
 
 def recoded(levels: tuple[Any, ...], strict: bool, like: Factor, x: Any) -> Factor:
@@ -52,7 +42,7 @@ def factor(x: Any, levels: Any = None, labels: Any = None, *, ordered: Any = Non
     """R: ``factor``."""
     x = column(x)
     found = x.levels() if levels is None else _distinct("levels", levels)
-    is_ordered = _kind(x) == "ordered" if ordered is None else flag("ordered", ordered)
+    is_ordered = _kind(x) == "ordered" if ordered is None else kinds.flag("ordered", ordered)
     return partial(recoded, found, levels is None, _labelled(found, labels, is_ordered))
 
 
@@ -67,7 +57,7 @@ def _kind(x: Sample) -> str | None:
 
 def _distinct(name: str, values: Any) -> tuple[Any, ...]:
     values = tuple(int(v) if isinstance(v, float) and v.is_integer() else v for v in items(name, values))
-    if len(set(map(label, values))) < len(values):
+    if len(set(map(kinds.label, values))) < len(values):
         raise Error(f"{name} must not repeat a value.")
     return values
 
@@ -77,7 +67,7 @@ def _labelled(levels: tuple[Any, ...], labels: Any, is_ordered: bool) -> Factor:
     kind: Any = "ordered" if is_ordered else "factor"
     if labels is None:
         return Factor(np.arange(len(levels)), levels, kind)
-    texts = [label(text) for text in items("labels", labels)]
+    texts = [kinds.label(text) for text in items("labels", labels)]
     if len(texts) == 1 and len(levels) > 1:
         texts = [f"{texts[0]}{number}" for number in range(1, len(levels) + 1)]
     if len(texts) != len(levels):
@@ -93,7 +83,7 @@ def relevel(x: Any, ref: Any) -> Transform:
     if isinstance(ref, float) and ref.is_integer() and 1 <= ref <= len(levels):
         at = int(ref) - 1
     else:
-        at = level_position(tuple(map(label, levels)), ref, first=1)
+        at = level_position(tuple(map(kinds.label, levels)), ref, first=1)
     if _kind(x) == "factor":  # the transform must not store categories that no row has
         return partial(led_by, levels[at])
     levels = (levels[at], *levels[:at], *levels[at + 1 :])
@@ -101,7 +91,7 @@ def relevel(x: Any, ref: Any) -> Transform:
 
 
 def led_by(first: Any, x: Factor) -> Factor:
-    levels = (first, *(level for level in x.levels if label(level) != label(first)))
+    levels = (first, *(level for level in x.levels if kinds.label(level) != kinds.label(first)))
     return Factor(_codes(x, levels), levels, "factor")
 
 
@@ -120,16 +110,16 @@ def with_contrast(
     if how_many is not None:
         if not (isinstance(contrast, Contrast) and contrast.kind == "Matrix"):
             raise Error("how.many goes with a contrast matrix of your own. Leave it out.")
-        contrast = Contrast("Matrix", contrast.option._replace(how_many=count("how.many", how_many)))
+        contrast = Contrast("Matrix", contrast.option._replace(how_many=kinds.count("how.many", how_many)))
     if contrast is not None and not isinstance(contrast, Contrast):
         raise Error(
-            f"The contrast must be Treatment, Sum, Helmert, Poly or a matrix, not {describe(contrast)}."
+            f"The contrast must be Treatment, Sum, Helmert, Poly or a matrix, not {kinds.describe(contrast)}."
         )
     found = column(data).levels() if levels is None else _distinct("levels", levels)
     if base is not None:
-        if contrast not in (None, Contrast("Treatment")) or count("base", base) > len(found):
+        if contrast not in (None, Contrast("Treatment")) or kinds.count("base", base) > len(found):
             raise Error(f"base goes with treatment contrasts, and must be a place from 1 to {len(found)}.")
-        contrast = Contrast("Treatment", label(found[int(base) - 1]))
+        contrast = Contrast("Treatment", kinds.label(found[int(base) - 1]))
     like = replace(_labelled(found, None, _kind(column(data)) == "ordered"), contrast=contrast)
     return partial(recoded, found, True, like)
 
@@ -139,10 +129,10 @@ def interaction(x: Any, *others: Any, sep: Any = ".", drop: Any = True) -> Trans
     levels = [_unambiguous_levels(column(part)) for part in (x, *others)]
     if (size := math.prod(map(len, levels))) > _MAX_COMBINATIONS:
         raise Error(f"These factors have {size:,} combinations; a model may have {MAX_COLUMNS:,} columns.")
-    flag("drop", drop)
+    kinds.flag("drop", drop)
     if not isinstance(sep, str):
-        raise Error(f"sep must be text, not {describe(sep)}.")
-    backwards = product(*([label(level) for level in part] for part in reversed(levels)))
+        raise Error(f"sep must be text, not {kinds.describe(sep)}.")
+    backwards = product(*([kinds.label(level) for level in part] for part in reversed(levels)))
     texts = [sep.join(reversed(combination)) for combination in backwards]
     if len(set(texts)) < len(texts):
         raise Error(f"Joined by {sep!r}, different combinations get the same label. Choose another sep=.")
@@ -189,9 +179,9 @@ def _not_references(of: Variable, x: Sample, ref: Any) -> list[bool]:
     given: Any = () if ref is None else of.labels[:1] if ref is True else items("ref", ref)
     if _kind(x) in ("datetime", "duration") and all(isinstance(each, float) for each in given):
         given = replace(x.value, days=np.array(given)).to_pandas()
-    if not (references := set(map(label, given))) < set(of.labels):
+    if not (references := set(map(kinds.label, given))) < set(of.labels):
         rule = f"The references must be levels of {of.name}, and leave at least one other"
-        raise Error(f"{rule}, but they are {describe(ref)}. The levels are {listing(of.labels, 30)}.")
+        raise Error(f"{rule}, but they are {kinds.describe(ref)}. The levels are {listing(of.labels, 30)}.")
     return [level not in references for level in of.labels]
 
 
@@ -200,7 +190,7 @@ def indicators(factors: tuple[Variable, ...], cells: tuple[str, ...], kept: Any,
     cell = crossed([each.labels for each in factors[::-1]], cells, *parts[: len(factors)][::-1])
     if kept is None:
         return cell
-    slope = vector(parts[-1]) if len(parts) > len(factors) else 1.0
+    slope = kinds.vector(parts[-1]) if len(parts) > len(factors) else 1.0
     matrix = np.where(np.equal.outer(kept, cell.codes), slope, 0.0).T
     matrix[values.missing(cell) | np.isnan(slope)] = np.nan
     return values.Basis(matrix, tuple(cells[at] for at in kept))
@@ -216,9 +206,9 @@ def cut(
     ordered_result: Any = False,
 ) -> Transform:
     """R: ``cut``."""
-    x, edges = numeric(x), np.sort(constants("breaks", breaks))
+    x, edges = numeric(x), np.sort(kinds.constants("breaks", breaks))
     if len(edges) == 1:
-        intervals = count("The number of intervals", edges[0], 2)
+        intervals = kinds.count("The number of intervals", edges[0], 2)
         require_room(0, intervals)
         low, high = x.extremes()
         margin = (high - low or abs(low) or 1) / _CUT_MARGIN_DIVISOR
@@ -226,8 +216,8 @@ def cut(
         edges[[0, -1]] = low - margin, high + margin
     if len(edges) < 2 or (edges[1:] == edges[:-1]).any():
         raise Error("breaks must be a number of intervals, or two or more different numbers.")
-    right, closed = flag("right", right), flag("include.lowest", include_lowest)
-    digits, is_ordered = count("dig.lab", dig_lab), flag("ordered_result", ordered_result)
+    right, closed = kinds.flag("right", right), kinds.flag("include.lowest", include_lowest)
+    digits, is_ordered = kinds.count("dig.lab", dig_lab), kinds.flag("ordered_result", ordered_result)
     if labels is False:
         return partial(binned, edges, right, closed, None)
     like = _labelled(_interval_labels(edges, right, closed, digits), labels, is_ordered)
@@ -247,7 +237,7 @@ def _interval_labels(edges: Vector, right: bool, closed: bool, digits: int) -> t
 
 
 def binned(edges: Vector, right: bool, closed: bool, like: Factor | None, x: Any) -> Any:
-    values, last = vector(x), len(edges) - 2
+    values, last = kinds.vector(x), len(edges) - 2
     bins = np.searchsorted(edges, values, side="left" if right else "right") - 1
     if closed:
         bins[values == edges[0 if right else -1]] = 0 if right else last
@@ -288,5 +278,5 @@ def truncated(transform: Transform, x: Any) -> Any:
 
 def as_character(x: Any) -> Factor:
     """R: ``as.character``."""
-    values = as_factor(x)
+    values = kinds.as_factor(x)
     return text_factor(values.codes, list(values.labels))

@@ -7,22 +7,11 @@ from typing import Any
 import numpy as np
 
 from formulasmooth._base import Error
-from formulasmooth._formula import values
+from formulasmooth._formula import values, values as kinds
 from formulasmooth._formula.columns import parse_times, text_factor
 from formulasmooth._formula.limits import MAX_COLUMNS
 from formulasmooth._formula.untidy import is_text_column, refuse_near_misses
-from formulasmooth._formula.values import (
-    Basis,
-    Factor,
-    Times,
-    as_factor,
-    collation_key,
-    describe,
-    label,
-    logical,
-    missing,
-    numbers,
-)
+from formulasmooth._formula.values import Basis, Factor, Times, describe, label
 
 _SEQ_TOLERANCE = 1e-10  # in steps: as in R, rounding error must not drop the last value of a sequence
 _MAX_EXPONENT = 300  # powers of ten overflow float64 soon after this
@@ -31,7 +20,7 @@ _ALREADY_ROUND = 1e15  # rounding to more than 15 significant digits leaves a nu
 
 def elementwise(function: Callable[..., Any], *args: Any) -> Any:
     """A NumPy function of numbers, applied to values of any shape."""
-    arrays = [numbers(arg) for arg in args]
+    arrays = [kinds.numbers(arg) for arg in args]
     per_row = any(isinstance(arg, values.PER_ROW) for arg in args)
     lengths = {len(arg) for arg in args if isinstance(arg, tuple)} - {1}
     if len(lengths) > (not per_row):
@@ -49,7 +38,7 @@ def elementwise(function: Callable[..., Any], *args: Any) -> Any:
     if not per_row:
         return tuple(result.tolist()) if result.ndim else result.item()
     if result.dtype == bool:
-        return logical(result, reduce(np.logical_or, map(np.isnan, arrays)))
+        return kinds.logical(result, reduce(np.logical_or, map(np.isnan, arrays)))
     return result
 
 
@@ -71,7 +60,7 @@ def _compare(test: np.ufunc, left: Any, right: Any) -> Any:
     a, b = (side.codes_in(texts) for side in sides)
     if not isinstance(left, values.PER_ROW) and not isinstance(right, values.PER_ROW):
         return bool(test(a, b)[0])
-    return logical(test(a, b), (a < 0) | (b < 0))
+    return kinds.logical(test(a, b), (a < 0) | (b < 0))
 
 
 def _as_time(value: Any, other: Any) -> Any:
@@ -87,7 +76,7 @@ def _is_text(value: Any) -> bool:
 
 def _text_side(value: Any) -> Factor:
     if isinstance(value, values.PER_ROW):
-        return as_factor(value)
+        return kinds.as_factor(value)
     if not isinstance(value, str | float | bool):
         raise Error(f"Text can be compared with one value, not {describe(value)}. For several, use %in%.")
     return Factor(np.array([0 if value == value else -1]), (label(value),), "text")
@@ -102,15 +91,15 @@ def _ranking(left: Any, right: Any, texts: list[str]) -> list[str]:
             return list(side.labels)
     for side, other in ((left, right), (right, left)):
         if _is_text(side) and (not _is_text(other) or getattr(side, "kind", "text") != "text"):
-            numbers(side)  # raises: only text has an alphabetical order, and only against text
-    return sorted(texts, key=collation_key)
+            kinds.numbers(side)  # raises: only text has an alphabetical order, and only against text
+    return sorted(texts, key=kinds.collation_key)
 
 
 def _is_in(value: Any, choices: Any) -> Factor:
     wanted = {label(_as_time(choice, value)) for choice in values.items("The right side of %in%", choices)}
     refuse_near_misses(value, wanted)
-    factor = as_factor(value.days if isinstance(value, Times) else value)
-    return logical(factor.by_row([text in wanted for text in factor.labels], "NA" in wanted))
+    factor = kinds.as_factor(value.days if isinstance(value, Times) else value)
+    return kinds.logical(factor.by_row([text in wanted for text in factor.labels], "NA" in wanted))
 
 
 def _both(left: Any, right: Any) -> Any:
@@ -118,7 +107,7 @@ def _both(left: Any, right: Any) -> Any:
         return elementwise(np.logical_and, left, right)
     # FALSE & NA is FALSE, whatever the missing value may be.
     truth = elementwise(lambda a, b: np.where((a == 0) | (b == 0), 0.0, np.sign(a) * np.sign(b)), left, right)
-    return logical(values.vector(truth) != 0, np.isnan(truth))
+    return kinds.logical(values.vector(truth) != 0, np.isnan(truth))
 
 
 _not = partial(elementwise, np.logical_not)
@@ -173,7 +162,7 @@ def as_date(x: Any) -> Any:
 
 
 def is_na(x: Any) -> Any:
-    return logical(missing(x)) if isinstance(x, values.PER_ROW) else elementwise(np.isnan, x)
+    return kinds.logical(kinds.missing(x)) if isinstance(x, values.PER_ROW) else elementwise(np.isnan, x)
 
 
 def log(x: Any, base: Any = None) -> Any:

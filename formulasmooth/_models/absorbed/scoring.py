@@ -17,15 +17,8 @@ from formulasmooth._engine.rows import LARGEST_SUM, Blocks, HeldRows, RowPass, S
 from formulasmooth._engine.separation import SAFE_SHARE
 from formulasmooth._families import Family, NegativeBinomial
 from formulasmooth._families.joint import joint
-from formulasmooth._models.absorbed import perfect
-from formulasmooth._models.absorbed.absorber import (
-    Absorber,
-    CodedRows,
-    Within,
-    dummies_of,
-    refuse_explained,
-    within,
-)
+from formulasmooth._models.absorbed import absorber as absorption, perfect
+from formulasmooth._models.absorbed.absorber import Absorber, CodedRows, Within
 from formulasmooth._models.absorbed.large_factor import factor_least_squares, factor_state, other_columns
 from formulasmooth._models.absorbed.smoother import AbsorbedSmoother
 from formulasmooth._models.absorbed.state import absorbed_state
@@ -139,7 +132,7 @@ class ProfiledScoring(Scoring):
         if (state := self._effects(family.predictor(guess))) is None:
             raise self.failure()
         working = state.coefficients + state.residuals - self.offset
-        reduced = within(state.absorber, self.points, working[:, None], self.limits)
+        reduced = absorption.within(state.absorber, self.points, working[:, None], self.limits)
         self.first = solution = reduced.solve()
         coefficients = solution.padded(solution.coefficients()[:, 0], len(self.limits))
         eta = self.offset + working - reduced.y[:, 0] + reduced.x @ coefficients
@@ -193,7 +186,7 @@ class ProfiledScoring(Scoring):
         state = self._best_effects(anchor.eta + anchor.reduced.x @ (coefficients - anchor.coefficients))
         if state is None:
             return None
-        reduced = within(state.absorber, self.points, np.empty((len(self.y), 0)), self.limits)
+        reduced = absorption.within(state.absorber, self.points, np.empty((len(self.y), 0)), self.limits)
         eta, score = state.coefficients, (state.weights * state.residuals) @ reduced.x
         # The caller may still refuse a step that lowers the deviance no more than rounding error does.
         if state.deviance <= anchor.deviance * (1 + irls.TOLERANCE) or anchor.family != self.family:
@@ -264,7 +257,7 @@ def absorbed_glm(source: InMemory, whole: GlmProblem) -> RegressionState:
             perfect.refuse_few_trials(frame)
         rows, source = frame.rows, InMemory(call, frame)
         data = y, prior, rows.offset_or_zeros(), trials
-        factors = dummies_of(rows)
+        factors = absorption.dummies_of(rows)
         problem = AbsorbedProblem(family, rows, *data, intercept=False, limits=whole.limits, factors=factors)
         problem = replace(problem, fisher_steps=recalled("fisher_steps", problem.fisher_steps))
         try:
@@ -295,8 +288,8 @@ def _with_bias(state: RegressionState) -> RegressionState:
 def _state(source: InMemory, problem: AbsorbedProblem, estimate: Estimate) -> RegressionState:
     rows, last = source.frame.rows, estimate.state.sums.collect()
     absorber, y = Absorber(problem.factors, last.weights), last.eta + last.residuals - problem.offset
-    reduced = within(absorber, rows, y[:, None], problem.limits)
-    refuse_explained(rows.design, np.setdiff1d(reduced.explained, estimate.whole.kept))
+    reduced = absorption.within(absorber, rows, y[:, None], problem.limits)
+    absorption.refuse_explained(rows.design, np.setdiff1d(reduced.explained, estimate.whole.kept))
     solution = reduced.solve_on(estimate.whole.kept)
     smoother = AbsorbedSmoother(CodedRows(rows, reduced.centre), last.weights, y, reduced, solution)
     likelihood = GlmLikelihood(problem, estimate)

@@ -39,6 +39,9 @@ def glm(
 ) -> GlmFit:
     """Fit a generalised linear model by maximum likelihood, with no penalty. R: ``glm``.
 
+    Under separation there is a warning, and the coefficients without an estimate are infinite. A fit that
+    does not converge is an error.
+
     Parameters
     ----------
     formula : str
@@ -71,12 +74,6 @@ def glm(
         precision, the gamma's shape or the Tweedie's dispersion. R: glmmTMB's ``dispformula``.
     weights : str, Series or array, optional
         Prior weights; for proportions, the numbers of trials. A row of weight zero is dropped.
-
-    Returns
-    -------
-    GlmFit
-        Under separation there is a warning, and the coefficients without an estimate are infinite.
-        A fit that does not converge is an error.
 
     Examples
     --------

@@ -24,6 +24,8 @@ def knn(
 ) -> SmoothFit:
     """Fit the weighted mean of the k nearest rows. As in R's ``class::knn``, ties with the k-th all count.
 
+    The fit's ``loo_residuals`` and ``loocv`` predict each row from the k nearest other rows.
+
     Parameters
     ----------
     formula, data, weights, env
@@ -35,11 +37,6 @@ def knn(
         Divide each predictor by its standard deviation, without any wild values, before taking distances.
     edf : float, optional
         In place of ``k``: take the k whose effective degrees of freedom are nearest this.
-
-    Returns
-    -------
-    SmoothFit
-        Its ``loo_residuals`` and ``loocv`` predict each row from the k nearest other rows.
 
     Examples
     --------

@@ -100,6 +100,8 @@ def lasso(
 ) -> LassoFit:
     """Fit a model whose penalty sets some coefficients to zero. R: ``glmnet::glmnet``, ``cv.glmnet``.
 
+    The fit's coefficients are in the columns' own units. They have no standard errors.
+
     Parameters
     ----------
     formula, data, weights, env
@@ -114,11 +116,6 @@ def lasso(
     folds, seed : int
         For the cross-validation, so a fixed penalty refuses them. With fewer rows than folds, each row is a
         fold.
-
-    Returns
-    -------
-    LassoFit
-        Its coefficients are in the columns' own units. They have no standard errors.
 
     Examples
     --------

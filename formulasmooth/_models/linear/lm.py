@@ -75,6 +75,8 @@ def _add_exactly(pairs: Sequence[Pair]) -> Pair:
 def lm(formula: str, data: Any, *, weights: Any = None, env: Mapping[str, Any] | None = None) -> LinearFit:
     """Fit a linear model by least squares. R: ``lm``.
 
+    A column that the earlier ones give is aliased, and its coefficient is NaN.
+
     Parameters
     ----------
     formula : str
@@ -90,11 +92,6 @@ def lm(formula: str, data: Any, *, weights: Any = None, env: Mapping[str, Any] |
         A row of weight zero is dropped.
     env : mapping, optional
         Constants and functions for the formula to use.
-
-    Returns
-    -------
-    LinearFit
-        A column that the earlier ones give is aliased, and its coefficient is NaN.
 
     Examples
     --------

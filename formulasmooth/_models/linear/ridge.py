@@ -163,6 +163,8 @@ def ridge(
 ) -> RidgeFit:
     """Fit a linear model with a penalty on its standardised coefficients. R: ``MASS::lm.ridge``.
 
+    The fit's coefficients are in the columns' own units.
+
     Parameters
     ----------
     formula, data, weights, env
@@ -173,11 +175,6 @@ def ridge(
         each column, rows that repeat others count once.
     edf : float, optional
         In place of ``penalty``: the effective degrees of freedom, the intercept included.
-
-    Returns
-    -------
-    RidgeFit
-        Its coefficients are in the columns' own units.
 
     Examples
     --------

@@ -137,6 +137,8 @@ def loess(
 ) -> SmoothFit:
     """Fit a polynomial to the rows nearest each point. R: ``loess(surface="direct", statistics="exact")``.
 
+    A symmetric fit also has ``robustness``, the final factor on each row's weight.
+
     Parameters
     ----------
     formula, data, weights, env
@@ -151,11 +153,6 @@ def loess(
         Fit at every point, or at the vertices of a k-d tree and blend, which is R's default.
     edf : float, optional
         In place of ``span``: take the span whose effective degrees of freedom are nearest this.
-
-    Returns
-    -------
-    SmoothFit
-        A symmetric fit also has ``robustness``, the final factor on each row's weight.
 
     Examples
     --------

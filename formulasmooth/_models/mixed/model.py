@@ -79,6 +79,9 @@ def lmer(
 ) -> MixedFit:
     """Fit a linear mixed model. R: ``lmerTest::lmer``.
 
+    A singular fit is returned, and its summary names the component that is zero. A fit that does not converge
+    is an error.
+
     Parameters
     ----------
     formula : str
@@ -92,12 +95,6 @@ def lmer(
         That of the residuals, as for ``gls``. Each series must lie within one level of every grouping factor.
     weights : str, Series or array, optional
         Precision weights of the residuals. A row of weight zero is dropped.
-
-    Returns
-    -------
-    MixedFit
-        A singular fit is returned, and its summary names the component that is zero. A fit that does not
-        converge is an error.
 
     Examples
     --------
@@ -152,6 +149,8 @@ def glmer(
 ) -> MixedFit:
     """Fit a generalised linear mixed model by maximum likelihood. R: ``lme4::glmer``, ``glmer.nb``.
 
+    Separation by the fixed effects is an error, as is a fit that does not converge.
+
     Parameters
     ----------
     formula : str
@@ -173,11 +172,6 @@ def glmer(
         standard error. It then takes enough points for the estimates to settle.
     weights : str, Series or array, optional
         Prior weights; for proportions, the numbers of trials. A row of weight zero is dropped.
-
-    Returns
-    -------
-    MixedFit
-        Separation by the fixed effects is an error, as is a fit that does not converge.
 
     Examples
     --------

@@ -251,6 +251,9 @@ def rq(
 ) -> QuantileFit:
     """Fit a quantile of the response, exactly. R: ``quantreg::rq``.
 
+    The fit's standard errors allow the spread to vary with the predictors. R: ``se="nid"``. As in R, there is
+    a warning if other coefficients may fit as well.
+
     Parameters
     ----------
     formula, data, env
@@ -259,12 +262,6 @@ def rq(
         They multiply each row's loss, so whole numbers give the coefficients of repeated rows.
     tau : float
         The quantile, between 0 and 1. The default is the median, which resists outliers in the response.
-
-    Returns
-    -------
-    QuantileFit
-        Its standard errors allow the spread to vary with the predictors. R: ``se="nid"``.
-        As in R, there is a warning if other coefficients may fit as well.
 
     Examples
     --------

@@ -120,6 +120,8 @@ def rlm(
 ) -> RobustFit:
     """Fit a linear model that resists outliers. R: ``MASS::rlm``, run to convergence.
 
+    The fit's ``sigma`` is the robust scale, and ``robustness`` the factor on each row's weight.
+
     Parameters
     ----------
     formula, data, weights, env
@@ -132,11 +134,6 @@ def rlm(
         ``"MM"`` starts from an S-estimate, which resists any half of the rows, and keeps its scale.
     seed : int
         For the random search of ``"MM"``. ``"M"`` has none, and refuses a seed.
-
-    Returns
-    -------
-    RobustFit
-        Its ``sigma`` is the robust scale, and ``robustness`` the factor on each row's weight.
 
     Examples
     --------

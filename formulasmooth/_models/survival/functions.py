@@ -35,6 +35,8 @@ def coxph(
 ) -> SurvivalFit:
     """Fit Cox's proportional hazards model. R: ``survival::coxph``.
 
+    A coefficient that has no finite estimate, as for a level with no events, is infinite, with a warning.
+
     Parameters
     ----------
     formula : str
@@ -49,11 +51,6 @@ def coxph(
     weights : str, Series or array, optional
         Whole numbers count rows. As in R, any others are sampling weights, and make the errors robust.
         Terms are then tested by Wald's test.
-
-    Returns
-    -------
-    SurvivalFit
-        A coefficient that has no finite estimate, as for a level with no events, is infinite, with a warning.
 
     Examples
     --------
@@ -80,6 +77,8 @@ def clogit(
 ) -> SurvivalFit:
     """Fit a logistic model to matched sets, by the exact conditional likelihood. R: ``survival::clogit``.
 
+    The fit has no times, and so no curves. The exponentials of the coefficients are odds ratios.
+
     Parameters
     ----------
     formula : str
@@ -89,11 +88,6 @@ def clogit(
         As for ``lm``, but in memory.
     weights : str, Series or array, optional
         They count copies of each set, so they must be the same within it.
-
-    Returns
-    -------
-    SurvivalFit
-        It has no times, and so no curves. The exponentials of its coefficients are odds ratios.
 
     Examples
     --------
@@ -149,6 +143,8 @@ def survreg(
 ) -> SurvivalFit:
     """Fit an accelerated failure time model, or a censored normal one. R: ``survival::survreg``.
 
+    The exponentials of the coefficients are ratios of times, so above 1 means longer survival.
+
     Parameters
     ----------
     formula : str
@@ -161,11 +157,6 @@ def survreg(
         That of the times. The linear predictor is of their logarithm, or for ``"gaussian"`` of the times.
     weights : str, Series or array, optional
         They count rows.
-
-    Returns
-    -------
-    SurvivalFit
-        The exponentials of its coefficients are ratios of times, so above 1 means longer survival.
 
     Examples
     --------

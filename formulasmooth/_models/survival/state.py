@@ -15,14 +15,8 @@ from formulasmooth._models.gam.grouped_inference import restricted_maximum
 from formulasmooth._models.gam.inference import random_columns
 from formulasmooth._models.gam.prediction import CombinedPredictions
 from formulasmooth._models.joint import Maximum, combined_predictor, joint_predictor
+from formulasmooth._models.survival import model as objectives
 from formulasmooth._models.survival.concordance import concordance
-from formulasmooth._models.survival.model import (
-    ConditionalRows,
-    EventRows,
-    SurvivalModel,
-    SurvivalSubmodels,
-    TimeRows,
-)
 from formulasmooth._models.survival.partial import Risks
 from formulasmooth._models.survival.risk_sets import RiskSets, kind_of
 from formulasmooth._report.leverage import leverage
@@ -76,11 +70,11 @@ class HazardRows(SurvivalRows):
 
     @cached
     def risks(self) -> Any:
-        return cast(ConditionalRows, self.likelihood.rows).family.at(self.linear_predictor)
+        return cast(objectives.ConditionalRows, self.likelihood.rows).family.at(self.linear_predictor)
 
     @cached
     def hat(self) -> Vector:
-        fit, rows = self.likelihood.fit, cast(ConditionalRows, self.likelihood.rows)
+        fit, rows = self.likelihood.fit, cast(objectives.ConditionalRows, self.likelihood.rows)
         return rows.traced(self.risks.hat, fit.whole_root, fit.groups)
 
     @cached
@@ -150,14 +144,14 @@ class SurvivalLikelihood(Likelihood):
     """The maximum, with any scale free."""
 
     family: SurvivalFamily
-    rows: EventRows
+    rows: objectives.EventRows
     fit: PenalisedFit
     axes: Matrix
     constant: float  # what the deviance of the times adds to that of their logarithms
     frame: ModelFrame
 
     def fitted_rows(self, source: InMemory, smoother: Any, y: Vector, method: Method) -> SurvivalRows:
-        kind = ParametricRows if isinstance(self.rows, TimeRows) else HazardRows
+        kind = ParametricRows if isinstance(self.rows, objectives.TimeRows) else HazardRows
         return kind(self, source, None, y, method)
 
     def log_likelihood(self, source: RowSource, deviance: float) -> float:
@@ -170,7 +164,7 @@ class SurvivalLikelihood(Likelihood):
     def submodels(self, own: BasisSmoother, frame: ModelFrame | None, limits: Vector) -> Submodels:
         frame = frame or self.frame
         rows = replace(self.rows, groups=None)
-        return SurvivalSubmodels(rows, frame.rows, frame.design.intercept, self.constant)
+        return objectives.SurvivalSubmodels(rows, frame.rows, frame.design.intercept, self.constant)
 
 
 def likelihood_of(state: FitState) -> SurvivalLikelihood:
@@ -184,7 +178,7 @@ def risks_of(state: RegressionState) -> Risks:
 
 def concordance_of(state: FitState, eta: Vector, weights: Vector) -> tuple[float, float]:
     """That of a linear predictor at a fit's rows, with these weights. A longer time is a lower risk."""
-    if isinstance(own := likelihood_of(state).rows, ConditionalRows):
+    if isinstance(own := likelihood_of(state).rows, objectives.ConditionalRows):
         sets = own.family.sets
     elif kind_of(state.design) == ENDS:
         raise Undefined(f"{state.call} has no concordance, which needs times that are censored on the right.")
@@ -272,10 +266,10 @@ def _plots(state: RegressionState) -> dict[str, Any]:
 
 @serial_blas()
 def fitted_state(
-    source: InMemory, family: SurvivalFamily, bare: EventRows, events: float, constant: float = 0
+    source: InMemory, family: SurvivalFamily, bare: objectives.EventRows, events: float, constant: float = 0
 ) -> RegressionState:
     """``events`` is their total weight, and ``constant`` what the deviance adds to that of these rows."""
-    design, model = source.design, SurvivalModel.on_rows(source, bare, events)
+    design, model = source.design, objectives.SurvivalModel.on_rows(source, bare, events)
     if design.random:
         require_estimable(design, source.n, source.call.function.__name__, has_residual=False)
     if design.smooths or design.random:
@@ -285,11 +279,11 @@ def fitted_state(
         found = Maximum(fit := model.maximum(), model.rotated, {"choices": {"maximum": fit.coefficients}})
         edf, random = len(model.penalties.owners), None
     given: dict[str, Any] = {"penalties": {}} | found.statistics
-    rows = cast(EventRows, found.rows)
+    rows = cast(objectives.EventRows, found.rows)
     fit = found.fit.with_constants_free() if family.extra_parameters else found.fit
     likelihood = SurvivalLikelihood(family, rows, fit, model.axes, constant, source.frame)
     workings = Workings(source=source, method=method_of(family, design), likelihood=likelihood)
-    if isinstance(rows, TimeRows):  # an exponential model's scale has no error
+    if isinstance(rows, objectives.TimeRows):  # an exponential model's scale has no error
         given["log_scale"] = float(rows.predictors(fit.estimates)[1].item())
         given["scale_root"] = fit.covariance_root()[len(model.penalties.owners) :].sum(axis=0)
     statistics = statistics_of(
@@ -298,7 +292,7 @@ def fitted_state(
         df_residual=source.n - edf - family.extra_parameters,
         deviance=fit.sums.deviance + constant,
         events=events,
-        observations=source.n if isinstance(rows, TimeRows) else events,
+        observations=source.n if isinstance(rows, objectives.TimeRows) else events,
         leverage=_leverage,
         **given,
     )

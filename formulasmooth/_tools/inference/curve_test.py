@@ -78,15 +78,18 @@ def curve_test(states: Sequence[RegressionState]) -> pd.DataFrame:
 
 def _step(before: RegressionState, after: RegressionState, largest: RegressionState) -> Outcome:
     small, large = sorted((before, after), key=lambda state: state.edf)
-    models = []
-    for state in (small, large) if large is largest else (small, large, largest):
-        df = state.df_residual
-        if state.method.bayesian:  # a gam's is mgcv's n - edf, but the test needs the expected RSS
-            df = residual_df(state.n, state.edf, float(state.smoother.weights @ state.smoother.variance()))
-        models.append(Model(state.smoother, state.y, df, state.rows.hat))
+    models = [as_model(state) for state in (small, large, *([] if large is largest else [largest]))]
     order = partial(canonical_order, large.frame.rows, large.frame.weights)
     found = f_test(models, _reproduced(small, large), order)
     return found if small is before else found._replace(df=-found.df, sum_sq=-found.sum_sq)
+
+
+def as_model(state: RegressionState) -> Model:
+    """What the F test of smoothers needs to know of a fit."""
+    df = state.df_residual
+    if state.method.bayesian:  # a gam's is mgcv's n - edf, but the test needs the expected RSS
+        df = residual_df(state.n, state.edf, float(state.smoother.weights @ state.smoother.variance()))
+    return Model(state.smoother, state.y, df, state.rows.hat)
 
 
 def _reproduced(small: RegressionState, large: RegressionState) -> LeastSquares | None:

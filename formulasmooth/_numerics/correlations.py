@@ -69,10 +69,10 @@ class Correlation:
     parameters: Vector = field(default_factory=lambda: np.empty(0))
     anchor: Any = None  # any estimate from which the parameters depart
 
-    def by_moments(self, residuals: Vector, rough: bool = False) -> Self:
+    def by_moments(self, residuals: Vector, weights: Vector, rough: bool = False) -> Self:
         """The structure that best fits the products of residuals of variance 1 (Liang and Zeger 1986).
 
-        A ``rough`` one serves as the start of a search.
+        A product counts by that of its two weights. A ``rough`` structure serves as the start of a search.
         """
         return self
 
@@ -146,7 +146,7 @@ class Autoregressive(Correlation):
         links[gaps == 0] = 0
         return links, slopes, np.sqrt(1 - links**2)
 
-    def by_moments(self, residuals: Vector, rough: bool = False) -> Self:
+    def by_moments(self, residuals: Vector, weights: Vector, rough: bool = False) -> Self:
         """By least squares on the products at every lag, as in geepack, or roughly on those of neighbours."""
         times, (earlier, later) = self.series.times, self.series.pairs(1)
         near = float(np.clip(np.mean(residuals[earlier] * residuals[later]), -0.99, 0.99))
@@ -156,10 +156,11 @@ class Autoregressive(Correlation):
         if rough:
             return own
         lags, tables = min(self.series.sizes.max(), 2 + int(math.log(NEGLIGIBLE, (1 + size) / 2))), []
+        weighted = weights * residuals
         for earlier, later in map(self.series.pairs, range(1, lags)):
             gaps, which = np.unique(times[later] - times[earlier], return_inverse=True)
-            products = residuals[earlier] * residuals[later]
-            tables.append([gaps, np.bincount(which), np.bincount(which, products)])
+            sums = (np.bincount(which, each[earlier] * each[later]) for each in (weights, weighted))
+            tables.append([gaps, *sums])
         gaps, counts, totals = np.hstack(tables)
         for _ in range(MOMENT_STEPS):
             values, slopes = own.over(gaps)
@@ -241,9 +242,9 @@ class Exchangeable(Correlation):
         within = sizes.max() / (ratio - 1 + sizes.max())
         return within * (1 - sizes / sizes.max() + ratio * sizes / sizes.max()), within
 
-    def by_moments(self, residuals: Vector, rough: bool = False) -> Self:
-        sizes, totals = self.series.sizes, np.bincount(self.series.codes, residuals)
-        rho = (totals @ totals - residuals @ residuals) / (sizes @ (sizes - 1))
+    def by_moments(self, residuals: Vector, weights: Vector, rough: bool = False) -> Self:
+        sizes, codes, both = self.series.sizes, self.series.codes, (weights * residuals, weights)
+        rho = np.divide(*((np.bincount(codes, each) ** 2).sum() - each @ each for each in both))
         mean, within = np.maximum([1 + (sizes.max() - 1) * rho, 1 - rho], 0.05 if rough else LEAST_EIGENVALUE)
         return replace(self, parameters=np.log([mean / within]))
 
@@ -325,8 +326,8 @@ class Unstructured(Correlation):
         stacks = (rows for rows, _, _ in self.series.patterns)
         return self._by_visits((rows, values[rows][:, :, None] * values[rows][:, None]) for rows in stacks)
 
-    def by_moments(self, residuals: Vector, rough: bool = False) -> Self:
-        means = self.products(residuals) / np.maximum(self.products(np.ones(len(residuals))), 1)
+    def by_moments(self, residuals: Vector, weights: Vector, rough: bool = False) -> Self:
+        means = self.products(weights * residuals) / np.maximum(self.products(weights), np.finfo(float).tiny)
         if rough:  # the visits' variances may differ
             spreads = np.sqrt(np.maximum(means.diagonal(), EDGE))
             means /= np.outer(spreads, spreads)

@@ -44,7 +44,9 @@ class ErrorCovariance:
         sizes = np.abs(residuals) * np.exp(-self.offset)
         own = replace(self, slopes=np.log(sizes + sizes.mean() / 2) @ self.columns / len(sizes))
         scaled = residuals / own.sd[:, 0]
-        correlation = self.correlation.by_moments(scaled / np.sqrt(np.mean(scaled**2)), rough=True)
+        correlation = self.correlation.by_moments(
+            scaled / np.sqrt(np.mean(scaled**2)), np.ones(len(scaled)), True
+        )
         return replace(own, correlation=correlation)
 
     @cached

@@ -37,11 +37,11 @@ additive <- function(formula, ours, structure, random = NULL, method = "REML") {
   list(formula = formula, options = list(correlation = ours, method = tolower(method)), correlation = correlation(m$lme),
        fitted = unname(fitted(m$lme)), edf = sum(m$gam$edf[-(1:2)]), sigma = m$lme$sigma)
 }
-equations <- function(data, y, family, ours, structure) {
-  own <- frames[[data]]; formula <- paste(y, "~ x + arm")
-  m <- geeglm(as.formula(formula), family, own, id = id, waves = visit, corstr = structure, control = geese.control(1e-10, 100))
-  list(data = data, formula = formula, family = tolower(family$family), link = family$link, correlation = ours,
-       coef = unname(coef(m)), error = errors(vcov(m)), alpha = unname(m$geese$alpha), dispersion = unname(m$geese$gamma))
+equations <- function(data, y, family, ours, structure, weights = NULL) {
+  own <- frames[[data]]; own$prior <- if (is.null(weights)) 1 else own[[weights]]; formula <- paste(y, "~ x + arm")
+  m <- geeglm(as.formula(formula), family, own, weights = prior, id = id, waves = visit, corstr = structure, control = geese.control(1e-10, 100))
+  list(data = data, formula = formula, family = tolower(family$family), link = family$link, correlation = ours, weights = weights,
+       coef = unname(coef(m)), error = errors(vcov(m)), alpha = unname(m$geese$alpha), dispersion = unname(m$geese$gamma) * mean(m$prior.weights))
 }
 adjusted <- function(formula, rows) {
   m <- lmerTest::lmer(as.formula(formula), d[d$id <= rows, ], control = lmerControl("bobyqa", optCtrl = list(rhoend = 1e-10)))
@@ -75,6 +75,10 @@ jsonlite::write_json(list(
     equations("gaps", "count", poisson(), "ar1(visit | id)", "ar1"),
     equations("gaps", "swing", gaussian(), "ar1(visit | id)", "ar1"),
     equations("gaps", "amount", Gamma("log"), "exchangeable(id)", "exchangeable"),
+    equations("gaps", "amount", Gamma("log"), "exchangeable(id)", "exchangeable", "w"),
+    equations("gaps", "count", poisson(), "ar1(visit | id)", "ar1", "w"),
+    equations("whole", "count", poisson(), "unstructured(visit | id)", "unstructured", "w"),
+    equations("gaps", "cbind(count, visit)", binomial(), "exchangeable(id)", "exchangeable"),
     equations("whole", "event", binomial(), "unstructured(visit | id)", "unstructured")),
   kenward_roger = list(
     adjusted("y ~ x + visit + arm + (1 | id)", 9), adjusted("y ~ x + visit + arm + (visit | id)", 20),

@@ -154,6 +154,12 @@ def test_absorbed_factors_equal_dummies(factors):
     assert_allclose(*(fs.slopes(fit, "x", at={"z": 2}, **CR2) for fit in (absorbed, plain)), rtol=1e-6)
 
 
+def test_absorbed_slopes_equal_dummies():
+    data = DATA[DATA["g"] > 0]
+    absorbed, plain = (fs.lm(f"y ~ x {rest}", data) for rest in ("| year[z]", "+ factor(year) * z"))
+    assert_allclose(absorbed.tidy(**CR2), plain.tidy(**CR2).loc[["x"]], rtol=1e-7)
+
+
 def test_an_absorbed_glm_equals_dummies():
     data = DATA[DATA["g"] > 0]
     absorbed = fs.glm("k ~ x | g + year", data, "poisson").tidy(**CR2)
@@ -207,3 +213,15 @@ def test_memory_is_linear_in_the_rows(sizes):
 def test_refusals(call, message):
     with pytest.raises(fs.Error, match=message):
         call()
+
+
+@pytest.mark.parametrize("absorbed", ["", "| g + year"])
+def test_two_stage_least_squares_takes_the_columns_of_its_second_stage(absorbed):
+    data = DATA[DATA["g"] > 0].assign(v=lambda d: d["x"] + np.sin(d["far"] * 50))
+    fit = fs.lm(f"y ~ z {absorbed} | x ~ v", data, weights="w")
+    dummies = "+ factor(g) + factor(year)" if absorbed else ""
+    first = fs.lm(f"x ~ z + v {dummies}", data, weights="w").fitted
+    others = [pd.get_dummies(data[name]) for name in ("g", "year")] if absorbed else [np.ones(len(data))]
+    x = np.column_stack([first, data["z"], *others])
+    expected = Definition(x, fit.residuals, data["g"], data["w"]).of(np.eye(x.shape[1])[:2])
+    assert_allclose(fit.tidy(**CR2).loc[["x", "z"], ["std_error", "df"]], expected)

@@ -99,6 +99,8 @@ def estimated_errors(model: PenalisedModel) -> CorrelationProfile:
         raise Error('With absorbed factors, correlation= needs method="reml", which allows for them.')
     if not len(first.errors.parameters):
         return first
+    if any(smooth.edf is not None for smooth in source.design.smooths):
+        raise Error("With correlation=, a smooth takes no edf=. Use sp=, or k= with fx=TRUE.")
     if saved := recalled("errors"):
         return replace(first, errors=first.errors.restored(saved))
     about = first.y - first.columns.times(model.start), first.y - first.y.mean()

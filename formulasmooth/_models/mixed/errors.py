@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base import Error, Matrix, listing
+from formulasmooth._base import Error, Matrix, Positions, listing
+from formulasmooth._formula import DesignRows
 from formulasmooth._formula.language.formula import SeriesCall
 from formulasmooth._formula.series import read_series
 from formulasmooth._models.mixed.report import triangle_block
@@ -62,6 +63,8 @@ def _correlation(source: InMemory, call: SeriesCall) -> correlations.Correlation
     if call.kind != "ar1" and len(series.sizes) < 2:
         raise Error(f"The rows of {named} are all of one series, and it needs several.")
     if call.time is None:
+        if any(is_nested(levels, codes) for levels in _with_intercepts(source.frame.rows)):
+            raise Error(f"A term gives each series its own effect, so {named} cannot be estimated. Drop one.")
         return correlations.Exchangeable(series, np.zeros(1))
     if len(tied := np.flatnonzero(times[earlier] == times[later])):
         rows = source.index[[earlier[tied[0]], later[tied[0]]]]
@@ -78,6 +81,17 @@ def _correlation(source: InMemory, call: SeriesCall) -> correlations.Correlation
             f"two visits needs more series than visits, and at most {MOST_VISITS} of those. Use ar1."
         )
     return correlations.Unstructured(series, np.zeros(math.comb(len(visits), 2)), None, visits)
+
+
+def _with_intercepts(rows: DesignRows) -> list[Positions]:
+    """The codes of each factor whose levels have their own intercepts, whether fixed, absorbed or random."""
+    design = rows.design
+    alone = {tuple(term.variables) for term in (*design.terms, *design.random_smooths)}
+    groups = (*design.absorbed, *(term.grouping for term in design.random if term.intercept))
+    return [
+        *(rows.values[own.name] for own in design.factors if (own.name,) in alone),
+        *map(rows.codes, groups),
+    ]
 
 
 def error_statistics(errors: ErrorCovariance, choices: Mapping[str, Any]) -> dict[str, Any]:

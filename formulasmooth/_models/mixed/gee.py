@@ -21,6 +21,7 @@ from formulasmooth._models.mixed.result import MixedFit
 from formulasmooth._models.mixed.smoothers import GroupedGlmLikelihood, GroupedGlmRows
 from formulasmooth._models.solved import solved_state, workings_of
 from formulasmooth._numerics import triangle_of
+from formulasmooth._numerics.correlations import Unstructured
 from formulasmooth._numerics.group_columns import totals_by
 from formulasmooth._report import Block, Text, number
 from formulasmooth._results import BasisFit
@@ -35,8 +36,8 @@ SETTLED = 1e-12  # the squared length of a last step, in standard errors
 FEW_SERIES = 40  # with fewer, the sandwich's 95% limits cover noticeably less
 NO_LIKELIHOOD = "It models a mean and a variance, and has no likelihood."
 NO_SOLUTION = (
-    "The equations did not converge, or fit every row exactly. The working correlation may not suit these "
-    'data: "independence(id)" has the estimates of fs.glm, and its errors still allow for the series.'
+    "The equations have no solution with a valid correlation, or fit every row exactly. The structure may "
+    'not suit these data: "independence(id)" has the estimates of fs.glm, and errors that allow for series.'
 )
 METHOD = Method(
     additive_errors=False,
@@ -92,7 +93,7 @@ class GeeFit(BasisFit):
 
     @property
     def dispersion(self) -> float:
-        """The mean square of the Pearson residuals, in every family. R: ``fit$geese$gamma``."""
+        """The mean square of the Pearson residuals. R: ``fit$geese$gamma``, times the mean weight."""
         return self._state.dispersion
 
     def _kept_options(self, changes: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -175,7 +176,8 @@ def _state(source: InMemory, problem: GlmProblem, start: Estimate) -> Regression
             dispersion = dot(weights, residuals**2) / source.n
         if not (0 < dispersion < np.inf and (weights > 0).all() and np.isfinite(deviances).all()):
             raise NotConverged(NO_SOLUTION)
-        correlation = errors.correlation.by_moments(residuals * np.sqrt(weights / dispersion))
+        pearson = residuals * np.sqrt(information / dispersion * problem.weights.mean())  # as in geepack
+        correlation = errors.correlation.by_moments(pearson, problem.weights)
         errors = replace(errors, correlation=correlation, offset=-np.log(weights) / 2)
         duals = errors.solved(x)
         to_unit = np.linalg.inv(np.linalg.cholesky(x.T @ duals)).T
@@ -183,6 +185,8 @@ def _state(source: InMemory, problem: GlmProblem, start: Estimate) -> Regression
             break
         eta, estimates = eta + x @ (to_unit @ step), estimates + plain.root @ (to_unit @ step)
     else:
+        raise NotConverged(NO_SOLUTION)
+    if isinstance(correlation, Unstructured) and correlation.is_at_edge:  # the moments are no correlation
         raise NotConverged(NO_SOLUTION)
     plain = altered(plain, weights=weights, response=eta - problem.offset + residuals)
     smoother = WorkingSmoother(plain, plain.root @ to_unit, duals @ to_unit, estimates)

@@ -217,7 +217,7 @@ class SingleTerms:
     ) -> pd.DataFrame:
         """Each column begins with the fit's own number. ``sizes`` are any deviances' changes and totals."""
         state, family, columns = self.state, self.state.family, {"df": np.append(np.nan, df[1:])}
-        if sizes and state.method.additive_errors:
+        if sizes and state.method.additive_errors and not state.design.parsed.series:
             columns |= {"sum_sq": np.append(np.nan, sizes[0][1:]), "rss": sizes[1]}
         elif sizes:
             columns["deviance"] = sizes[1]

@@ -24,7 +24,7 @@ from formulasmooth._results import Fit
 from formulasmooth._smoothing import Submodel, Submodels
 from formulasmooth._state import START, Feature, FitState, Selection, TermTest
 from formulasmooth._tools.checks import positions
-from formulasmooth._tools.inference import effects, effects as formulas, terms as _terms
+from formulasmooth._tools.inference import effects, terms as _terms
 from formulasmooth._tools.inference.effects import Effect, Variables, tidied
 from formulasmooth._tools.inference.terms import columns_of, outermost
 from formulasmooth._tools.refit import F, refitted, weights_on_rows
@@ -58,7 +58,7 @@ class Scope:
         self.design = widest.design
         # A scope need not repeat the offsets and the random terms.
         if (self.design.offsets, len(self.design.random)) != (state.design.offsets, len(state.design.random)):
-            self.design = _frame(state, formulas.formula_with(state.design, self.upper)).design
+            self.design = _frame(state, effects.formula_with(state.design, self.upper)).design
         self._prepare(state, None if upper is None else widest)
 
     def _prepare(self, state: FitState, widest: ModelFrame | None) -> None:
@@ -274,14 +274,14 @@ def step(
     # A dropped term takes with it any argument that only it used, as a smooth does its knots.
     if lost := {key: v for key, v in state.call.options.items() if repr(v) != repr(chosen.call.options[key])}:
         options[START] = lost
-    selection = Selection(step, formulas.spelt_out(state), formulas.ends_of(scope), options, table)
+    selection = Selection(step, effects.spelt_out(state), effects.ends_of(scope), options, table)
     return type(fit)(replace(chosen, selection=selection))
 
 
 def with_terms(fit: Fit, terms: Sequence[Effect] | None, searched: Design) -> FitState:
     """The fit of these terms, or else of its own, to the same rows. ``searched`` has every candidate."""
     start = fit._state.source.collect()
-    changes = {} if terms is None else formulas.formulas_with(fit._state, terms)
+    changes = {} if terms is None else effects.formulas_with(fit._state, terms)
     chosen = fit.update(**changes, weights=weights_on_rows(fit._state))._state
     # The weights of the refit only picked the rows, so the user's own are reported.
     counts = {name: value for name, value in start.tally._asdict().items() if name != "notes"}

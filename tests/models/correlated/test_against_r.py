@@ -61,7 +61,8 @@ def test_gam_equals_gamm(case):
 
 @cases("gee")
 def test_gee_equals_geepack(case):
-    fit = fs.gee(case["formula"], frame(case["data"]), case["family"], case["correlation"], link=case["link"])
+    options = {name: case[name] for name in ("family", "correlation", "link", "weights")}
+    fit = fs.gee(case["formula"], frame(case["data"]), **options)
     assert_allclose(fit.coef, case["coef"], rtol=1e-4, atol=1e-6)
     assert_allclose(fit.tidy()["std_error"], case["error"], rtol=1e-5)
     assert_allclose(correlations(fit), case["alpha"] or 0, rtol=1e-5)

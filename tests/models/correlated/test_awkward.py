@@ -12,6 +12,7 @@ from support import reference
 import formulasmooth as fs
 
 DATA = pd.DataFrame(reference("correlated")["gaps"])
+CHICKS = fs.datasets.load("chickweight")
 FIT = fs.gls("y ~ x + arm", DATA, "ar1(visit | id)")
 
 
@@ -139,6 +140,12 @@ def test_a_correlation_at_the_edge_gets_a_note(fit, cause):
         (lambda: fs.lmer("y ~ x + (1 | site)", DATA).tidy(cov="CR2", cluster="id"), "whole groups"),
         (lambda: fs.gam("count ~ s(x)", DATA, "poisson", correlation="ar1(visit | id)"), "Gaussian gam"),
         (lambda: fs.gam("y ~ s(x)", DATA, method="gcv", correlation="ar1(visit | id)"), "reml"),
+        (lambda: fs.gam("y ~ s(x, edf=4)", DATA, correlation="ar1(visit | id)"), "takes no edf="),
+        (lambda: fs.gls("y ~ x + factor(id)", DATA, "exchangeable(id)"), "its own effect"),
+        (lambda: fs.lmer("y ~ x + (x | id)", DATA, correlation="exchangeable(id)"), "its own effect"),
+        (lambda: fs.gam("y ~ s(x) | id", DATA, correlation="exchangeable(id)"), "its own effect"),
+        (lambda: fs.gam("y ~ s(factor(id), bs='re')", DATA, correlation="exchangeable(id)"), "own effect"),
+        (lambda: fs.gee("weight ~ Time", CHICKS, "gaussian", "unstructured(Time | Chick)"), "no solution"),
         (lambda: fs.gee("event ~ x", DATA), "needs the series"),
         (lambda: fs.gee("event ~ y", DATA, "binomial", "exchangeable(id)"), "separate"),
         (lambda: fs.gee("y ~ x", DATA, "student_t", "exchangeable(id)"), "gaussian"),
@@ -166,6 +173,15 @@ def test_drop1_tests_the_terms_of_a_dispersion_only_by_refits():
     assert list(fs.drop1(fit).index) == ["x", "arm"]
     gain = fit.update(reml=False).log_likelihood - FIT.update(reml=False).log_likelihood
     assert fs.drop1(fit, test="Chisq").loc["dispersion~visit", "chisq"] == pytest.approx(2 * gain)
+
+
+def test_an_exchangeable_correlation_goes_with_a_slope_for_each_series():
+    assert 0 < fs.lmer("y ~ x + (0 + x | id)", DATA, correlation="exchangeable(id)").correlation < 1
+
+
+def test_drop1_of_a_gam_calls_its_likelihoods_deviances():
+    fit = fs.gam("y ~ s(x) + arm", DATA, correlation="ar1(visit | id)")
+    assert fs.drop1(fit).loc["<none>", "deviance"] == pytest.approx(-2 * fit.log_likelihood)
 
 
 def test_the_bootstrap_draws_whole_series_or_else_new_errors():

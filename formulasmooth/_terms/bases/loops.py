@@ -110,7 +110,7 @@ def add_gram(x: Matrix, weights: Vector, out: Matrix) -> None:
 @jit
 def add_squared_lengths(x: Matrix, triangle: Matrix, out: Vector) -> None:
     """Add the squared length of each row's product with an upper triangle, padded with three zeros."""
-    z0, z1 = np.zeros(STRIP), np.zeros(TILE)
+    z0, z1 = np.zeros(STRIP), np.zeros(STRIP)
     for start in range(0, len(out), STRIP):
         own = out[start : start + STRIP]
         for j in range(0, len(triangle) - 3, 2):

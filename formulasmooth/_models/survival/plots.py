@@ -13,7 +13,7 @@ from formulasmooth._models.survival.predicted import curves_of
 from formulasmooth._models.survival.product_limit import ProductLimit, StepCurve, read_times, with_limits
 from formulasmooth._models.survival.proportional import proportional_hazards, scaled_schoenfeld, time_scale
 from formulasmooth._models.survival.risk_sets import causes_of, kind_of
-from formulasmooth._models.survival.state import risks_of
+from formulasmooth._models.survival.rows import risks_of
 from formulasmooth._plots.columns import Columns, Held, Names, time_scale as column_scale
 from formulasmooth._plots.drawing import Cloud, drawn_on, legend, name_axes, note, panels, single, title
 from formulasmooth._plots.drawing.canvas import COLOURS, GUIDE, LITERAL, MOST_NAMED, Look, Scale, shortened

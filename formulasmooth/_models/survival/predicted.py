@@ -12,7 +12,7 @@ from formulasmooth._models.survival import product_limit
 from formulasmooth._models.survival.partial import VAST
 from formulasmooth._models.survival.product_limit import StepCurve, with_limits
 from formulasmooth._models.survival.risk_sets import strata_of
-from formulasmooth._models.survival.state import likelihood_of, risks_of, warn_if_not_counts
+from formulasmooth._models.survival.rows import likelihood_of, risks_of, warn_if_not_counts
 from formulasmooth._state import CombinedPredictor, RegressionState, require_seen, with_new_levels
 from formulasmooth._state.prediction import require_random_effects
 from formulasmooth._state.reliability import warn_if_missing, warn_if_undetermined

@@ -14,7 +14,7 @@ from scipy.special import chdtrc
 
 from formulasmooth._base import Matrix, Vector, serial_blas
 from formulasmooth._models.survival.risk_sets import RiskSets
-from formulasmooth._models.survival.state import likelihood_of, risks_of
+from formulasmooth._models.survival.rows import likelihood_of, risks_of
 from formulasmooth._numerics import column_norms
 from formulasmooth._state import RegressionState
 

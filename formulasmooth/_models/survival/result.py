@@ -15,13 +15,8 @@ from formulasmooth._models.mixed.report import random_block, singular_notes
 from formulasmooth._models.survival.predicted import curves_of
 from formulasmooth._models.survival.product_limit import ESTIMATES, QUANTILES, read_shares, read_times
 from formulasmooth._models.survival.proportional import proportional_hazards
-from formulasmooth._models.survival.state import (
-    concordance_of,
-    infinite_notes,
-    likelihood_of,
-    risks_of,
-    warn_if_not_counts,
-)
+from formulasmooth._models.survival.rows import concordance_of, likelihood_of, risks_of, warn_if_not_counts
+from formulasmooth._models.survival.state import infinite_notes
 from formulasmooth._report import Block, TableBlock, Text, coefficient_table, printed
 from formulasmooth._report.numbers import chi_square_line, degrees, number, together
 from formulasmooth._results import BasisFit, augmented, basis

@@ -13,7 +13,6 @@ from typing import NamedTuple
 import numpy as np
 
 from formulasmooth._base import Mask, Matrix, Positions, Vector, blocks, progress
-from formulasmooth._models.robust import estimate
 from formulasmooth._models.solved import independent_rows, passing_through
 from formulasmooth._numerics.qr import BLOCK_ROWS
 from formulasmooth._smoothing.reweighting import PSI, Psi, bisquare, median, rounding_level
@@ -159,7 +158,7 @@ def exchanged(q: Matrix, y: Vector, found: MEstimate) -> MEstimate:
     Of fits with equal loss, as when no two rows of a level agree, the least absolute residuals decide.
     """
     psi = PSI["bisquare"]
-    cutoff = psi.cutoff * found.scale or math.sqrt(len(y)) * estimate.exact_level(y)
+    cutoff = psi.cutoff * found.scale or math.sqrt(len(y)) * exact_level(y)
     for _ in range(MOST_ROUNDS):
         coefficients, residuals = found.coefficients, found.residuals
         gains = [(_gain(residuals, q @ step, cutoff), step) for step in _steps(q, residuals, cutoff)]
@@ -169,7 +168,7 @@ def exchanged(q: Matrix, y: Vector, found: MEstimate) -> MEstimate:
         for _, step in helpful:  # an earlier step may have mended the same level
             if _gain(residuals, change := q @ step, cutoff) > (0, 0):
                 coefficients, residuals = coefficients + step, residuals - change
-        found = estimate.m_estimate(q, y, psi, coefficients, float(found.scale))
+        found = m_estimate(q, y, psi, coefficients, float(found.scale))
     return found
 
 
@@ -184,12 +183,12 @@ def _gain(residuals: Vector, change: Vector, cutoff: float) -> tuple[float, floa
 def _steps(q: Matrix, residuals: Vector, cutoff: float) -> Iterator[Vector]:
     """For each exchange, the step to the weighted fit with one row brought back and others given up."""
     weights = bisquare(residuals / cutoff)
-    product = estimate.cross_product(q, weights)
+    product = cross_product(q, weights)
     exchanges = list(_exchanges(q, weights >= LOW_WEIGHT))
     for row, given_up in progress(exchanges, len(exchanges), "Exchanging rows"):
         rows, change = np.r_[row, given_up], np.r_[1 - weights[row], -weights[given_up]]
         weighted = q[rows].T * change
-        yield estimate.decided_inverse(product + weighted @ q[rows])[0] @ (weighted @ residuals[rows])
+        yield decided_inverse(product + weighted @ q[rows])[0] @ (weighted @ residuals[rows])
 
 
 def _exchanges(q: Matrix, kept: Mask) -> Iterator[tuple[int, Positions]]:
@@ -198,8 +197,8 @@ def _exchanges(q: Matrix, kept: Mask) -> Iterator[tuple[int, Positions]]:
     A level is any few rows without which the columns would lose rank. Rows that are only far out in a
     predictor are not one, and the S-estimate's verdict on them stands.
     """
-    product = estimate.cross_product(q, kept.astype(float))
-    solved, rows = q @ estimate.decided_inverse(product)[0], np.flatnonzero(~kept)
+    product = cross_product(q, kept.astype(float))
+    solved, rows = q @ decided_inverse(product)[0], np.flatnonzero(~kept)
     # A part of a row is left over if its whole level is rejected, and then nothing need be given up.
     left_over = np.square(q[rows] - solved[rows] @ product).sum(axis=1) > NEGLIGIBLE
     yield from ((row, rows[:0]) for row in rows[left_over])

@@ -21,10 +21,8 @@ if _typing.TYPE_CHECKING:
     from formulasmooth._models.glm.model import glm as glm
     from formulasmooth._models.glm.result import GlmFit as GlmFit
     from formulasmooth._models.knn.model import knn as knn
-    from formulasmooth._models.lasso.model import lasso as lasso
-    from formulasmooth._models.lasso.result import LassoFit as LassoFit
-    from formulasmooth._models.linear.lm import lm as lm
-    from formulasmooth._models.linear.result import LinearFit as LinearFit
+    from formulasmooth._models.lasso.model import LassoFit as LassoFit, lasso as lasso
+    from formulasmooth._models.linear.lm import LinearFit as LinearFit, lm as lm
     from formulasmooth._models.linear.ridge import RidgeFit as RidgeFit, ridge as ridge
     from formulasmooth._models.local.locpoly import locpoly as locpoly
     from formulasmooth._models.local.loess import loess as loess
@@ -54,8 +52,10 @@ if _typing.TYPE_CHECKING:
         concurvity as concurvity,
         vif as vif,
     )
-    from formulasmooth._tools.inference.delta_method import delta_method as delta_method
-    from formulasmooth._tools.inference.linear_hypothesis import linear_hypothesis as linear_hypothesis
+    from formulasmooth._tools.inference.linear_hypothesis import (
+        delta_method as delta_method,
+        linear_hypothesis as linear_hypothesis,
+    )
     from formulasmooth._tools.inference.single_terms import add1 as add1, drop1 as drop1
     from formulasmooth._tools.inference.specification_tests import specification_tests as specification_tests
     from formulasmooth._tools.inference.step import step as step

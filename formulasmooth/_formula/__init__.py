@@ -21,6 +21,7 @@ from formulasmooth._formula.language.syntax import Node, quote
 from formulasmooth._formula.limits import MAX_COLUMNS, require_squares
 from formulasmooth._formula.rates import Rates, Reader, linear_rates
 from formulasmooth._formula.sample import Sample, observed_numbers
+from formulasmooth._formula.series import read_series, with_series
 from formulasmooth._formula.smooths import Smooth
 from formulasmooth._formula.table import Table
 from formulasmooth._formula.untidy import refuse_lookalike_groups, refuse_unparsed

@@ -20,7 +20,7 @@ from formulasmooth._saving.codec import RECORDS, Record, decode
 from formulasmooth._saving.design import design_of
 from formulasmooth._saving.source import UnsavedWeights, refuse
 from formulasmooth._smoothing.basis import Relations
-from formulasmooth._state import Coefficients, Tuning, aliases, aliasing_limits
+from formulasmooth._state import Coefficients, Tuning, aliasing_limits, estimates
 from formulasmooth._state.source import RowAccount, Totals
 
 # What the places in the tuples of some choices stand for.
@@ -100,7 +100,7 @@ def _solution_parts(old: Old, design: Design, choices: Old) -> dict[str, Any]:
         family = _made("distribution", name="multinomial", has_likelihood=True)
         return {"family": family, "predictor": predictor, "statistics": given}
     if own["aliasing"] and own["method"][1]:
-        given["aliases"] = aliases.relations(factor, np.isnan(own["estimates"]), limits.min())
+        given["aliases"] = estimates.relations(factor, np.isnan(own["estimates"]), limits.min())
     if "diagnosis" in given:
         press, given["leverage"] = given.pop("diagnosis")
         given["loocv"] = press / given["total_weight"]

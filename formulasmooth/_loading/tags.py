@@ -18,10 +18,9 @@ from formulasmooth._families.censored import SurvivalFamily
 from formulasmooth._families.names import FAMILIES, family_named
 from formulasmooth._formula import ColumnType, Design, Factor, Grouping, RandomTerm, Smooth, Term
 from formulasmooth._formula.blocks import Coding, Contrast, OwnContrasts, Part, TermBlock, Variable
-from formulasmooth._formula.functions import factors, splines, summaries, survival
+from formulasmooth._formula.functions import factors, operators, splines, survival
 from formulasmooth._models.absorbed.large_factor import FactorCoding, FactorPredictor
-from formulasmooth._models.absorbed.smoother import AbsorbedSolution
-from formulasmooth._models.absorbed.state import AbsorbedPredictor
+from formulasmooth._models.absorbed.state import AbsorbedPredictor, AbsorbedSolution
 from formulasmooth._models.lasso.model import Validated
 from formulasmooth._numerics import CoupledProducts, CrossProducts, Knots
 from formulasmooth._numerics.nested import NestedProducts
@@ -38,18 +37,17 @@ from formulasmooth._state.classifier import LinearClasses, QuadraticClasses
 from formulasmooth._state.mixed import CombinedPredictor, MixedPredictor
 from formulasmooth._state.predictor import BasisPredictor, Coefficients, Predictor
 from formulasmooth._state.source import RowAccount, Totals
-from formulasmooth._terms import CombinedBasis, Eliminated, Indicators, Layout, PenalisedTerm, Rotation
+from formulasmooth._terms import CombinedBasis, Eliminated, Indicators, PenalisedTerm, Products
 from formulasmooth._terms.bases.piecewise import Piecewise
-from formulasmooth._terms.bases.tensor import Products
 from formulasmooth._terms.bases.thin_plate import Radial
-from formulasmooth._terms.grouped import MixedBasis, Placement, PrincipalAxes, in_lme4_order
+from formulasmooth._terms.grouped import Layout, MixedBasis, Placement, PrincipalAxes, Rotation, in_lme4_order
 from formulasmooth._tools.inference.step import step
 from formulasmooth._tools.subsets.table import chosen
 
 SPARSE_SIZE, SPARSE_SHARE = 10_000, 0.25  # a larger block with fewer entries filled is stored as sparse
 # The transforms that a formula learns, and the searches that choose terms.
 FUNCTIONS = {
-    "shift_and_scale": summaries.shifted,
+    "shift_and_scale": operators.shifted,
     "polynomials": splines.polynomial_basis,
     "b_splines": splines.b_splines,
     "cubic_splines": splines.cubic_splines,

@@ -1,7 +1,6 @@
 """The elimination of factors that are nested in one another, or whose levels are all coupled.
 
-Nothing can be eliminated level by level, so it is one dense block after a first factor that has no levels.
-
+Coupled levels cannot be eliminated one by one, so they are one dense block after a factor with no levels.
 If each level of the first factor lies within one level of the next, eliminating it links no two of the
 latter. The Schur complement then has the form of the cross-products themselves, and is eliminated in turn.
 """

@@ -1,7 +1,7 @@
 """Least squares on a triangular factor: which columns are aliased, the solution, and its refinement.
 
-Numbers are cut into slices of 21 bits on a common grid. The product of two slices has 42 bits, so
-BLAS adds up 2,048 of them without rounding.
+For the refinement, numbers are cut into slices of 21 bits on a common grid. The product of two slices has 42
+bits, so BLAS adds up 2,048 of them without rounding.
 """
 
 from collections.abc import Callable, Iterable

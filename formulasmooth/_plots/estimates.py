@@ -14,9 +14,8 @@ from formulasmooth._plots.columns import Columns, Held, Names, time_scale
 from formulasmooth._plots.drawing.canvas import GUIDE, Scale, legend, looks, name_axes, note, single
 from formulasmooth._plots.drawing.curves import Curve, bars, coloured, curves
 from formulasmooth._state import CovarianceChoice, Estimates, FitState, has_errors, linear_form, parts_of
-from formulasmooth._state.marginal.grid import Grid, cell_means
+from formulasmooth._state.marginal.grid import Grid, Settings, cell_means
 from formulasmooth._state.marginal.scale import mean_scale
-from formulasmooth._state.marginal.settings import Settings
 
 CURVE_STEPS = 50  # of the two sets of points along a numeric column
 NO_LIMITS = "This fit has no standard errors."

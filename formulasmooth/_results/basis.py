@@ -14,9 +14,8 @@ from formulasmooth._results import coefficients
 from formulasmooth._results.fit import Fit
 from formulasmooth._results.regression import Regression
 from formulasmooth._results.summary_blocks import leverage_summary, residual_summary
-from formulasmooth._state import Coefficients, CovarianceChoice, Estimates, Feature, alias_notes, estimates_of
-from formulasmooth._state.influence import dfbetas_table
-from formulasmooth._state.source import InMemory, in_place
+from formulasmooth._state import Coefficients, CovarianceChoice, Feature, InMemory, dfbetas_table, in_place
+from formulasmooth._state.estimates import Estimates, alias_notes, estimates_of
 
 
 class BasisFit(Regression):

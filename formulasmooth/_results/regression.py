@@ -14,10 +14,9 @@ from formulasmooth._report import Block, Summary, Text, degrees, general, number
 from formulasmooth._results.fit import Fit, augmented
 from formulasmooth._results.summary_blocks import leverage_summary, residual_summary
 from formulasmooth._smoothing.tuning import Search
-from formulasmooth._state import CovarianceChoice, Feature, FittedRows, RegressionState, Tuning, prediction
-from formulasmooth._state.influence import influence_table
+from formulasmooth._state import CovarianceChoice, Feature, FittedRows, in_place, influence_table, prediction
+from formulasmooth._state.fit import RegressionState, Tuning
 from formulasmooth._state.simulation import quantile_residuals, simulate
-from formulasmooth._state.source import in_place
 
 GLANCE = ("nobs", "edf", "df_residual", "sigma", "rss", "r_squared", "loocv", "gcv", "aic", "bic")
 

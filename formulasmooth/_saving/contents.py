@@ -14,7 +14,8 @@ from formulasmooth._saving.design import design_fields
 from formulasmooth._saving.probe import probe_of_env, probe_without_rows, probed_rows
 from formulasmooth._saving.source import UnsavedWeights
 from formulasmooth._saving.values import column
-from formulasmooth._state import FitState, RegressionState, alias_table
+from formulasmooth._state import FitState, RegressionState
+from formulasmooth._state.estimates import alias_table
 
 # The statistics that a file holds. A loaded fit needs its rows for any other.
 TOTALS = (

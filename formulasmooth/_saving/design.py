@@ -4,9 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from formulasmooth._formula import Design, Formula, Learnt, Node, Table, parse
+from formulasmooth._formula import Design, Formula, Learnt, Node, Table, parse, with_series
 from formulasmooth._formula.language.formula import with_formulas
-from formulasmooth._formula.series import with_series
 from formulasmooth._saving.source import LazyTable
 
 # The members of a design that a file holds under their own names.

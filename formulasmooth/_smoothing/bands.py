@@ -2,6 +2,10 @@
 
 It is a quantile of the largest of many correlated t statistics, found by simulation from a fixed seed.
 Random numbers are assigned to the rows in ``order``, so the answer does not depend on the data's row order.
+
+A band's critical value and the test of a curve are simulated, and depend on a smoother only through the
+covariance of its fits. That hardly changes if one row, with their weight, stands for several of low leverage.
+The time saved buys more draws, so the result is more precise.
 """
 
 import math
@@ -13,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtr, stdtr, stdtrit
 
-from formulasmooth._base import Matrix, Points, Positions, Vector, blocks, each, progress, serial_blas
+from formulasmooth._base import Error, Matrix, Points, Positions, Vector, blocks, each, progress, serial_blas
 from formulasmooth._numerics import triangle_of, unordered
 from formulasmooth._smoothing.basis import BasisSmoother
 from formulasmooth._smoothing.protocol import Smoother, one_minus
@@ -32,6 +36,13 @@ PILOT_DRAWS, SIGNS, SORTINGS = 32, 14, 12  # of the draws, mixtures of them, and
 USUAL_LIMIT = 2.5  # a guess at the critical value, which only guides the choice of anchors
 LEAST_CHANCE = 0.01  # of being an anchor, as a share of what a point would have with the narrowest margin
 LIMIT_TOLERANCE, MOST_ROUNDS = 0.003, 30  # a smaller relative change is below the simulation's own error
+FEWEST_KEPT = 30_000  # rows; a simulation on so many is quick
+MOST_LEVERAGE = 0.005  # of a row that stands for others, so that a fit still averages 200 rows or more
+EVEN_PER_UNEVEN = 30  # rows kept evenly for each one kept for its leverage, so that spans keep their meaning
+LARGEST_SHARE = 0.5  # keeping more of the rows would save too little
+CHECKED = 500  # rows at which the variance of the fit is checked
+VARIANCE_TOLERANCE = 1 / 3  # relative; about three times the error to be expected of a variance from 200 rows
+GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples fall evenly, and never in step with a design's own period
 
 
 class Errors(NamedTuple):
@@ -293,3 +304,38 @@ def _solve(errors: Errors | None, level: float) -> float:
         if abs(limit - before) < LIMIT_TOLERANCE * limit:
             break
     return limit
+
+
+def thinned(
+    smoothers: Sequence[Smoother], order: Positions, hat: Vector, at: Points | None = None
+) -> tuple[Sequence[Smoother], Positions]:
+    """The smoothers on a sample of their rows, taken along ``order``, and the order of that sample.
+
+    They are returned as they are unless each fit keeps its variance, at some of the rows and at ``at``.
+    """
+    n = len(order)
+    if n * LARGEST_SHARE < FEWEST_KEPT:
+        return smoothers, order
+    # Each row's chance of being kept is what its leverage needs, and at least ``least``.
+    needed = np.nan_to_num(hat[order] / MOST_LEVERAGE, nan=1).clip(max=1)
+    least = max(FEWEST_KEPT / n, float(needed.mean()))
+    while least < LARGEST_SHARE and least < EVEN_PER_UNEVEN * (needed - least).clip(0).mean():
+        least *= math.sqrt(2)
+    if least >= LARGEST_SHARE:
+        return smoothers, order
+    chances = np.maximum(needed, least)
+    kept = np.arange(n) * GOLDEN % 1 < chances
+    # The rows to check are spaced evenly in cumulative leverage, so most lie where the fit is least sure.
+    rows, running = order[kept], np.cumsum(needed[kept] / chances[kept])
+    checked = rows[running.searchsorted(np.linspace(0, running[-1], CHECKED))]
+    found = {}
+    for whole in dict.fromkeys(smoothers):
+        points = whole.points[checked] if at is None else np.vstack([whole.points[checked], at[:]])
+        try:
+            found[whole] = whole.thinned(rows, 1 / chances[kept])
+        except Error:  # the method cannot be thinned, or too few distinct values are left
+            return smoothers, order
+        variances = found[whole].variance(points), whole.variance(points)
+        if not np.allclose(*variances, rtol=VARIANCE_TOLERANCE, atol=0, equal_nan=True):
+            return smoothers, order
+    return [found[whole] for whole in smoothers], np.arange(len(rows))

@@ -3,7 +3,7 @@
 ``x`` has a column per numeric predictor, ``levels`` holds each row's level code, and ``y`` is a vector or has
 a column per response. A site is a distinct x within a level.
 
-Such a fit leaves no correlation in its residuals, so the evidence must come from the response. Each value is
+A fit that follows correlated noise leaves none in its residuals, so the response is examined. Each value is
 compared with the line through the values 1, 2 and 4 places to either side. Independent noise gives the same
 variance at every lag. A smooth signal adds a part that grows as the fourth power of the lag. Correlated noise
 gives a variance that rises at once, and then no faster. A *rise* is the ratio of the variances at two lags.
@@ -14,7 +14,7 @@ import math
 import numpy as np
 
 from formulasmooth._base import Mask, Matrix, Positions, Vector, example_rows
-from formulasmooth._numerics import kth_distance, ordered, sd, tame, unordered
+from formulasmooth._numerics.line import kth_distance, ordered, sd, tame, unordered
 from formulasmooth._smoothing.by_level import members
 
 FEWEST_REPEATS = 0.1  # share of the rows; fewer repeats hardly move the choice. A bootstrap sample has 0.37

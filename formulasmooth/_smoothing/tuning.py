@@ -1,6 +1,6 @@
 """Choosing a tuning value: by leave-one-out error, by GCV, or to match effective degrees of freedom.
 
-The statistic ``choices`` gives these values by name, and a search first asks for ``recalled`` of that name.
+Rebuilding a saved fit repeats no search: each first asks for what is ``recalled`` from the fit's ``choices``.
 """
 
 import math

@@ -9,9 +9,8 @@ from formulasmooth._base import CovarianceName, Error, Matrix, listing, one_of, 
 from formulasmooth._numerics import stack
 from formulasmooth._report import counted, number
 from formulasmooth._smoothing import Run, andrews, one_minus, run_of
-from formulasmooth._state.clusters import clustered, require_whole_series, stratified
+from formulasmooth._state.clusters import bias_reduced, clustered, require_whole_series, stratified
 from formulasmooth._state.equations import Equations, Sandwich, SmootherEquations
-from formulasmooth._state.few_clusters import bias_reduced
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.method import Feature
 from formulasmooth._state.source import InMemory

@@ -13,7 +13,7 @@ from scipy.special import ndtr, stdtrit
 from formulasmooth._base import Error, Matrix, Positions, Vector, listing, positive, warn
 from formulasmooth._formula import DesignRows, Table, as_weights, read_weights
 from formulasmooth._smoothing import TunableKnn, bands
-from formulasmooth._smoothing.thinning import GOLDEN
+from formulasmooth._smoothing.bands import GOLDEN
 from formulasmooth._state.fit import FitState, RegressionState
 from formulasmooth._state.source import InMemory
 

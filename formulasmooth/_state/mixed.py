@@ -1,6 +1,6 @@
 """The predictor of a mixed model, and of a fit whose smooths stand beside random terms or absorbed factors.
 
-Its points, coefficients and covariance are the population's, so the tools see the fixed effects.
+The points, coefficients and covariance of each are the population's, so the tools see the fixed effects.
 """
 
 import math
@@ -20,8 +20,8 @@ from formulasmooth._numerics.group_columns import DENSE_COPIES
 from formulasmooth._state.additive import AdditivePredictor
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.predictor import Predictor, SlopeRule
-from formulasmooth._terms import BasisPoints, CombinedBasis
-from formulasmooth._terms.grouped import LevelEffects, MixedBasis, PrincipalAxes, level_effects
+from formulasmooth._terms import BasisPoints, CombinedBasis, MixedBasis, PrincipalAxes
+from formulasmooth._terms.grouped import LevelEffects, level_effects
 
 PINNED = 1e-6  # of an effect's scale; the data determine a combination that a pinned level moves by less
 

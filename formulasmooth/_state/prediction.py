@@ -12,7 +12,7 @@ from formulasmooth._base.threads import blocks, run
 from formulasmooth._families import Family
 from formulasmooth._formula import DesignRows, Table
 from formulasmooth._numerics import each_block
-from formulasmooth._smoothing import BLOCK_NUMBERS, bands, thinning
+from formulasmooth._smoothing import BLOCK_NUMBERS, bands
 from formulasmooth._state import intervals, linear_predictor as estimates
 from formulasmooth._state.covariance import OWN_COVARIANCE, CovarianceChoice, robust_sandwich, sandwich
 from formulasmooth._state.fit import FitState, RegressionState, parts_of
@@ -167,7 +167,7 @@ class Predictions:
             gradients = np.vstack([each[:] for each in at]) - state.linear.shift
             return intervals.posterior_multiple(gradients, state.linear.root, self.level, df)
         if state.method.local:  # in a gap between the rows, a fit may rest on far fewer than elsewhere
-            [smoother], order = thinning.thinned([smoother], order, hat, points(parts[1]))
+            [smoother], order = bands.thinned([smoother], order, hat, points(parts[1]))
         return bands.critical_value(smoother, at, order, self.level, df, state.method.bayesian)
 
     def unseen_variances(self, rows: DesignRows) -> Vector:

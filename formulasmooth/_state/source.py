@@ -1,4 +1,4 @@
-"""Where the rows of a fit are. Memory is the case of one partition."""
+"""The call that made a fit, and where its rows are. Memory is the case of one partition."""
 
 import copy
 import inspect

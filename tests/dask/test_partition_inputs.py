@@ -140,7 +140,8 @@ def test_every_member_works_or_says_that_it_cannot(model, data, split, tmp_path)
                 member(tmp_path / "fit") if name == "save" else member()
         except fs.Error:
             refused.add(name)
-    assert refused - {"to_statsmodels"} == {"plot", "simulate", "smoother_matrix"}
+    of_other_fits = {"to_statsmodels", "first_stage", "instrument_tests"}
+    assert refused - of_other_fits == {"plot", "simulate", "smoother_matrix"}
 
 
 def test_few_passes_read_only_the_columns_used(data, in_this_thread):

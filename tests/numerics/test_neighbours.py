@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 import formulasmooth as fs
 from formulasmooth._base import compiling
-from formulasmooth._numerics.spread import tame
+from formulasmooth._numerics.line import tame
 from formulasmooth._smoothing.knn import TunableKnn
 
 N = 150

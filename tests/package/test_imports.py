@@ -57,9 +57,7 @@ def test_a_small_summary_loads_no_heavy_library(models, barred):
 
 def test_the_names_that_type_checkers_see_load_on_demand():
     declared = {name for module, name in imports(PACKAGE) if module == "formulasmooth" and "." in name}
-    own = {
-        f"formulasmooth._base.{name}" for name in ("public.public", "remedies.Undefined", "remedies.remedy")
-    }
+    own = {f"formulasmooth._base.{name}" for name in ("public.public", "errors.Undefined", "errors.remedy")}
     assert declared - own == {f"{home}.{name}" for name, home in fs._HOMES.items()}
     assert all(getattr(fs, name).__name__.endswith(name) for name in fs.__all__)
     assert set(fs.__all__) <= set(dir(fs))

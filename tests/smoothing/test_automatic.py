@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.signal import lfilter
 
 import formulasmooth as fs
-from formulasmooth._numerics.spread import tame
+from formulasmooth._numerics.line import tame
 from formulasmooth._smoothing import irregular
 from formulasmooth._smoothing.irregular import is_correlated
 

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import formulasmooth as fs
-from formulasmooth._smoothing import basis, thinning
+from formulasmooth._smoothing import bands, basis
 from formulasmooth._tools.inference import curve_test
 from formulasmooth._tools.inference.curve_test import chance_negative
 
@@ -30,7 +30,7 @@ def skewed(n=N):
 @pytest.mark.parametrize("name", FITS)
 def test_the_sample_has_the_covariance_of_the_fits(name):
     state = FITS[name](skewed())._state
-    [thin], order = thinning.thinned([state.smoother], np.arange(N), state.rows.hat)
+    [thin], order = bands.thinned([state.smoother], np.arange(N), state.rows.hat)
     assert len(order) < N / 2
     at = state.smoother.points[[0, N // 3, N // 2, N - 900, N - 30, N - 1]]
     got, want = ((rows := each.matrix(at)) / each.weights @ rows.T for each in (thin, state.smoother))
@@ -43,8 +43,8 @@ def test_all_rows_are_kept_where_a_fit_in_a_gap_rests_on_few():
     data = pd.DataFrame({"x": x, "y": np.sin(1e4 * x)})
     state = fs.locpoly("y ~ x", data, bandwidth=0.4, kernel="tricube", degree=0)._state
     arguments = [state.smoother], np.arange(2 * N), state.rows.hat
-    assert len(thinning.thinned(*arguments)[1]) < N
-    assert len(thinning.thinned(*arguments, np.array([[1.4 - 5 / N]]))[1]) == 2 * N
+    assert len(bands.thinned(*arguments)[1]) < N
+    assert len(bands.thinned(*arguments, np.array([[1.4 - 5 / N]]))[1]) == 2 * N
 
 
 @pytest.mark.parametrize("n", [2000, 3000, 4000, 5000, 130_000])
@@ -70,6 +70,6 @@ def test_the_p_value_of_a_curve_is_near_the_exact_one_with_the_fewest_probes(n, 
 def test_a_wide_model_matrix_is_never_held_whole(monkeypatch):
     state = fs.lm("y ~ x + g", skewed())._state
     arguments = [state.smoother], np.arange(N), state.rows.hat
-    assert len(thinning.thinned(*arguments)[1]) < N
-    monkeypatch.setattr(basis, "MOST_THINNED", 2 * thinning.FEWEST_KEPT, raising=False)
-    assert len(thinning.thinned(*arguments)[1]) == N
+    assert len(bands.thinned(*arguments)[1]) < N
+    monkeypatch.setattr(basis, "MOST_THINNED", 2 * bands.FEWEST_KEPT, raising=False)
+    assert len(bands.thinned(*arguments)[1]) == N

@@ -22,7 +22,7 @@ from formulasmooth._engine.objective import ResponseRows
 from formulasmooth._families import Density, Family
 from formulasmooth._numerics import BlockColumns, Elimination, GroupColumns, by_factor, split
 from formulasmooth._numerics.nested import penalised_products
-from formulasmooth._terms.grouped import Layout, PrincipalAxes
+from formulasmooth._terms import Layout, PrincipalAxes
 
 MODE_TOLERANCE = 1e-7  # in conditional standard deviations; the determinant inherits an error of this size
 

@@ -19,7 +19,7 @@ from formulasmooth._engine.mixed.descent import Candidate
 from formulasmooth._engine.mixed.profiled import ROUNDING
 from formulasmooth._engine.objective import Objective
 from formulasmooth._numerics import by_factor, split
-from formulasmooth._terms.grouped import Layout, PrincipalAxes
+from formulasmooth._terms import Layout, PrincipalAxes
 
 VARIANCE_STEP = 1e-3  # of a log variance; a central difference then has seven digits
 

@@ -3,9 +3,9 @@
 See Bates, Maechler, Bolker and Walker (2015), "Fitting linear mixed-effects models using lme4", equations
 34 and 41. The rows are read once, for their cross-products.
 
-It is the usual criterion of the whitened rows, plus ``log |V|``. The extras are the parameters of V. At given
-estimates their gradient is that of ``log |V| + tr(M' inv(V) M)``, where M holds the residuals over sigma, and
-a root of the covariance of whatever part of the fit is integrated out.
+With a covariance V it is that of the whitened rows, plus ``log |V|``, and the extras are V's parameters. At
+given estimates their gradient is that of ``log |V| + tr(M' inv(V) M)``, where M holds the residuals over
+sigma, and a root of the covariance of whatever part of the fit is integrated out.
 """
 
 import math
@@ -22,7 +22,7 @@ from formulasmooth._families import EPS
 from formulasmooth._numerics import BlockColumns, CrossProducts, Elimination, ErrorCovariance, split
 from formulasmooth._numerics.nested import penalised_products
 from formulasmooth._smoothing import Sweep, one_minus, recalled
-from formulasmooth._terms.grouped import Layout, PrincipalAxes
+from formulasmooth._terms import Layout, PrincipalAxes
 
 LEAST_RESIDUAL = 1e-12  # of the response's sum of squares; a smaller remainder has too few correct digits
 ROUNDING = 16 * EPS  # the relative error of a long sum

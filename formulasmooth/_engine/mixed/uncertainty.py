@@ -4,9 +4,9 @@ For a linear model it sets Satterthwaite's degrees of freedom; see Kuznetsova, B
 (2017), "lmerTest package: tests in linear mixed effects models". For a generalised one it adds to the
 covariance. A variance that is estimated as zero is held at zero.
 
-See Kenward and Roger (1997), "Small sample inference for fixed effects from restricted maximum likelihood".
-As in pbkrtest, the information is the expected one. The term in the second derivatives of the covariance V is
-left out: it is zero for a mixed model or an unstructured V, and otherwise depends on how V is parametrised.
+Kenward and Roger's (1997) adjustment takes the expected information, as in pbkrtest. Its term in the second
+derivatives of the covariance V is left out: it is zero for a mixed model or an unstructured V, and otherwise
+depends on how V is parametrised.
 """
 
 from collections.abc import Callable, Iterator, Sequence

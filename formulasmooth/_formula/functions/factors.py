@@ -13,8 +13,7 @@ from formulasmooth._base import Error, Vector, listing, warn
 from formulasmooth._formula import values, values as kinds
 from formulasmooth._formula.blocks import Contrast, Variable, level_position, own_contrasts
 from formulasmooth._formula.columns import text_factor
-from formulasmooth._formula.functions.operators import elementwise
-from formulasmooth._formula.functions.summaries import Transform, column, numeric
+from formulasmooth._formula.functions.operators import Transform, column, elementwise, numeric
 from formulasmooth._formula.limits import MAX_COLUMNS, require_room
 from formulasmooth._formula.sample import Sample
 from formulasmooth._formula.untidy import refuse_lookalikes

@@ -1,5 +1,10 @@
-"""Arithmetic, comparisons and logic, row by row. Missing values propagate as in R."""
+"""Arithmetic, comparisons and logic, in which missing values propagate as in R, and summary statistics.
 
+Like every function that learns, a summary takes its columns as a ``Sample`` and returns either a constant or
+a picklable function of those columns. That result is kept, and is all that runs on new data.
+"""
+
+import math
 from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
@@ -7,21 +12,26 @@ from typing import Any
 import numpy as np
 
 from formulasmooth._base import Error
-from formulasmooth._formula import values, values as kinds
+from formulasmooth._formula import values as kinds
 from formulasmooth._formula.columns import parse_times, text_factor
 from formulasmooth._formula.limits import MAX_COLUMNS
+from formulasmooth._formula.sample import Sample
 from formulasmooth._formula.untidy import is_text_column, refuse_near_misses
-from formulasmooth._formula.values import Basis, Factor, Times, describe, label
+from formulasmooth._formula.values import Basis, Factor, Times, label, vector
 
 _SEQ_TOLERANCE = 1e-10  # in steps: as in R, rounding error must not drop the last value of a sequence
 _MAX_EXPONENT = 300  # powers of ten overflow float64 soon after this
 _ALREADY_ROUND = 1e15  # rounding to more than 15 significant digits leaves a number as it is
+Transform = Callable[..., Any]
+
+# The mean of equal values can be off by this relative error, which must not be taken for variation.
+_ROUNDING_ERROR = 4e-16
 
 
 def elementwise(function: Callable[..., Any], *args: Any) -> Any:
     """A NumPy function of numbers, applied to values of any shape."""
     arrays = [kinds.numbers(arg) for arg in args]
-    per_row = any(isinstance(arg, values.PER_ROW) for arg in args)
+    per_row = any(isinstance(arg, kinds.PER_ROW) for arg in args)
     lengths = {len(arg) for arg in args if isinstance(arg, tuple)} - {1}
     if len(lengths) > (not per_row):
         raise Error(
@@ -58,7 +68,7 @@ def _compare(test: np.ufunc, left: Any, right: Any) -> Any:
         column, text = (right, left) if isinstance(left, str) else (left, right)
         refuse_near_misses(column, [label(text)])
     a, b = (side.codes_in(texts) for side in sides)
-    if not isinstance(left, values.PER_ROW) and not isinstance(right, values.PER_ROW):
+    if not isinstance(left, kinds.PER_ROW) and not isinstance(right, kinds.PER_ROW):
         return bool(test(a, b)[0])
     return kinds.logical(test(a, b), (a < 0) | (b < 0))
 
@@ -75,10 +85,12 @@ def _is_text(value: Any) -> bool:
 
 
 def _text_side(value: Any) -> Factor:
-    if isinstance(value, values.PER_ROW):
+    if isinstance(value, kinds.PER_ROW):
         return kinds.as_factor(value)
     if not isinstance(value, str | float | bool):
-        raise Error(f"Text can be compared with one value, not {describe(value)}. For several, use %in%.")
+        raise Error(
+            f"Text can be compared with one value, not {kinds.describe(value)}. For several, use %in%."
+        )
     return Factor(np.array([0 if value == value else -1]), (label(value),), "text")
 
 
@@ -87,7 +99,7 @@ def _ranking(left: Any, right: Any, texts: list[str]) -> list[str]:
     for side in (left, right):
         if isinstance(side, Factor) and side.kind == "ordered":
             if unknown := [text for text in texts if text not in side.labels]:
-                raise Error(f"{unknown[0]!r} is not a level of {describe(side)}.")
+                raise Error(f"{unknown[0]!r} is not a level of {kinds.describe(side)}.")
             return list(side.labels)
     for side, other in ((left, right), (right, left)):
         if _is_text(side) and (not _is_text(other) or getattr(side, "kind", "text") != "text"):
@@ -96,18 +108,18 @@ def _ranking(left: Any, right: Any, texts: list[str]) -> list[str]:
 
 
 def _is_in(value: Any, choices: Any) -> Factor:
-    wanted = {label(_as_time(choice, value)) for choice in values.items("The right side of %in%", choices)}
+    wanted = {label(_as_time(choice, value)) for choice in kinds.items("The right side of %in%", choices)}
     refuse_near_misses(value, wanted)
     factor = kinds.as_factor(value.days if isinstance(value, Times) else value)
     return kinds.logical(factor.by_row([text in wanted for text in factor.labels], "NA" in wanted))
 
 
 def _both(left: Any, right: Any) -> Any:
-    if not isinstance(left, values.PER_ROW) and not isinstance(right, values.PER_ROW):
+    if not isinstance(left, kinds.PER_ROW) and not isinstance(right, kinds.PER_ROW):
         return elementwise(np.logical_and, left, right)
     # FALSE & NA is FALSE, whatever the missing value may be.
     truth = elementwise(lambda a, b: np.where((a == 0) | (b == 0), 0.0, np.sign(a) * np.sign(b)), left, right)
-    return kinds.logical(values.vector(truth) != 0, np.isnan(truth))
+    return kinds.logical(kinds.vector(truth) != 0, np.isnan(truth))
 
 
 _not = partial(elementwise, np.logical_not)
@@ -119,14 +131,14 @@ def _either(left: Any, right: Any) -> Any:
 
 def seq(from_: Any, to: Any, by: Any = None, length_out: Any = None) -> tuple[float, ...]:
     """R: ``seq``, and ``from:to``."""
-    start = values.number("The start of a sequence", from_)
+    start = kinds.number("The start of a sequence", from_)
     # Dividing a NumPy float by zero gives infinity, so by=0 reaches the error below.
-    span: Any = np.float64(values.number("The end of a sequence", to) - start)
+    span: Any = np.float64(kinds.number("The end of a sequence", to) - start)
     if length_out is not None:
-        steps = values.count("length.out", length_out, 2) - 1.0
+        steps = kinds.count("length.out", length_out, 2) - 1.0
         step = span / steps
     else:
-        step = np.copysign(1.0, span) if by is None else values.number("by", by)
+        step = np.copysign(1.0, span) if by is None else kinds.number("by", by)
         steps = np.floor(span / step + _SEQ_TOLERANCE)
     if not 0 <= steps < MAX_COLUMNS:
         raise Error(f"A sequence must reach its end within {MAX_COLUMNS:,} steps.")
@@ -135,7 +147,7 @@ def seq(from_: Any, to: Any, by: Any = None, length_out: Any = None) -> tuple[fl
 
 def combine(*parts: Any) -> tuple[Any, ...]:
     """R: ``c``."""
-    return tuple(item for part in parts if part is not None for item in values.items("Each item", part))
+    return tuple(item for part in parts if part is not None for item in kinds.items("Each item", part))
 
 
 def ifelse(test: Any, yes: Any, no: Any) -> Any:
@@ -144,7 +156,7 @@ def ifelse(test: Any, yes: Any, no: Any) -> Any:
         chosen = elementwise(lambda t, a, b: np.where(np.isnan(t), np.nan, np.where(t, a, b)), test, yes, no)
         truths = [isinstance(side, bool) or getattr(side, "kind", None) == "logical" for side in (yes, no)]
         return elementwise(np.not_equal, chosen, 0.0) if all(truths) else chosen
-    truth, first, second = values.vector(test), _text_side(yes), _text_side(no)
+    truth, first, second = kinds.vector(test), _text_side(yes), _text_side(no)
     codes = np.where(truth, first.codes, np.where(second.codes < 0, -1, second.codes + len(first.levels)))
     # If the other branch is a number, the text column was meant as numbers. Keep its name for that error.
     texts = [side for side in (yes, no) if _is_text(side)]
@@ -158,11 +170,11 @@ def as_date(x: Any) -> Any:
         return float(np.floor(parse_times([x]).days[0]))
     if isinstance(x, Factor):
         return Times(np.floor(x.by_row(parse_times(x.labels).days, np.nan)), "datetime")
-    return Times(np.floor(values.vector(x)), "datetime")
+    return Times(np.floor(kinds.vector(x)), "datetime")
 
 
 def is_na(x: Any) -> Any:
-    return kinds.logical(kinds.missing(x)) if isinstance(x, values.PER_ROW) else elementwise(np.isnan, x)
+    return kinds.logical(kinds.missing(x)) if isinstance(x, kinds.PER_ROW) else elementwise(np.isnan, x)
 
 
 def log(x: Any, base: Any = None) -> Any:
@@ -172,7 +184,7 @@ def log(x: Any, base: Any = None) -> Any:
 
 
 def round_(x: Any, digits: Any = 0.0) -> Any:
-    places = values.count("digits", digits, least=-_MAX_EXPONENT)
+    places = kinds.count("digits", digits, least=-_MAX_EXPONENT)
 
     def nearest(value: Any) -> Any:
         # Scaling by a power of ten can turn 0.15, which is stored just below itself, into an exact tie.
@@ -186,11 +198,11 @@ def round_(x: Any, digits: Any = 0.0) -> Any:
 
 
 def pmin(x: Any, *others: Any, na_rm: Any = False) -> Any:
-    return reduce(partial(elementwise, np.fmin if values.flag("na.rm", na_rm) else np.minimum), others, x)
+    return reduce(partial(elementwise, np.fmin if kinds.flag("na.rm", na_rm) else np.minimum), others, x)
 
 
 def pmax(x: Any, *others: Any, na_rm: Any = False) -> Any:
-    return reduce(partial(elementwise, np.fmax if values.flag("na.rm", na_rm) else np.maximum), others, x)
+    return reduce(partial(elementwise, np.fmax if kinds.flag("na.rm", na_rm) else np.maximum), others, x)
 
 
 def clip(a: Any, a_min: Any, a_max: Any) -> Any:
@@ -214,3 +226,84 @@ UNARY: dict[str, Callable[[Any], Any]] = {
     "-": partial(elementwise, np.negative),
     "!": _not,
 }
+
+
+def column(x: Any) -> Sample:
+    """``x``, if it is a column."""
+    if not isinstance(x, Sample):
+        raise Error(f"This needs a column, but it was given {kinds.describe(x)}.")
+    return x
+
+
+def numeric(x: Any) -> Sample:
+    """``x`` as one column of numbers."""
+    return column(x).map(vector)
+
+
+def _pooled(x: Any, na_rm: Any) -> Sample:
+    """A column or a list of numbers. Missing values are skipped, unless R's ``na.rm`` forbids it."""
+    sample = numeric(x) if isinstance(x, Sample) else Sample(kinds.constants("The argument", x))
+    if not kinds.flag("na.rm", na_rm) and sample.map(lambda values: 1.0 * np.isnan(values)).extremes()[1]:
+        raise Error("Some values are missing, so with na.rm=FALSE this would be missing too. Omit na.rm.")
+    return sample
+
+
+def _summary(statistic: Callable[[Sample], Any]) -> Callable[..., Any]:
+    """A statistic as a function of a formula."""
+    return lambda x, *, na_rm=True: statistic(_pooled(x, na_rm))
+
+
+def _extreme(choose: Callable[..., float], x: Any, *others: Any, na_rm: Any = True) -> float:
+    return choose(end for value in (x, *others) for end in _pooled(value, na_rm).extremes())
+
+
+def quantile(x: Any, probs: Any = (0.0, 0.25, 0.5, 0.75, 1.0), *, na_rm: Any = True) -> Any:
+    probabilities = kinds.constants("probs", probs)
+    if ((probabilities < 0) | (probabilities > 1)).any():
+        raise Error(f"probs must lie from 0 to 1, not {kinds.describe(probs)}.")
+    values = _pooled(x, na_rm).quantiles(probabilities).tolist()
+    return values[0] if len(values) == 1 else tuple(values)
+
+
+STATISTICS: dict[str, Any] = {
+    "mean": _summary(lambda x: float(x.moments()[1])),
+    "sum": _summary(lambda x: float(math.prod(x.moments()))),
+    "median": _summary(lambda x: float(x.quantiles(0.5))),
+    "sd": _summary(lambda x: float(x.sd())),
+    "var": _summary(lambda x: float(x.sd()) ** 2),
+    "min": partial(_extreme, min),
+    "max": partial(_extreme, max),
+    "range": _summary(lambda x: x.extremes()),
+    "quantile": quantile,
+    "IQR": _summary(lambda x: float(np.ptp(x.quantiles(np.array([0.25, 0.75]))))),
+}
+
+
+def scale(x: Any, center: Any = True, scale: Any = True) -> Transform:
+    """R: ``scale``. Each option is TRUE, FALSE or a number."""
+    x = column(x)
+    origin = x.moments()[1] if center is True else 0.0 if center is False else kinds.number("center", center)
+    unit = x.sd(origin) if scale is True else 1.0 if scale is False else kinds.number("scale", scale)
+    return _shifting(origin, unit)
+
+
+def center(x: Any) -> Transform:
+    """patsy: ``center``."""
+    return scale(x, scale=False)
+
+
+def standardize(x: Any, center: Any = True, rescale: Any = True, ddof: Any = 0.0) -> Transform:
+    """patsy: ``standardize``, whose divisor is n, and whose standard deviation is always about the mean."""
+    x, ddof = column(x), kinds.count("ddof", ddof, 0)
+    unit = x.sd(ddof=ddof) if kinds.flag("rescale", rescale) else 1.0
+    return _shifting(x.moments()[1] if kinds.flag("center", center) else 0.0, unit)
+
+
+def _shifting(origin: Any, unit: Any) -> Transform:
+    if not np.all((np.abs(unit) > _ROUNDING_ERROR * np.abs(origin)) | (unit == 1)):
+        raise Error("This cannot be scaled, as its values do not vary. Leave the term out.")
+    return partial(shifted, origin, unit)
+
+
+def shifted(origin: Any, unit: Any, x: Any) -> Any:
+    return elementwise(lambda value: (value - origin) / unit, x)

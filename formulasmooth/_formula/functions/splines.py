@@ -9,7 +9,7 @@ import numpy as np
 import patsy
 
 from formulasmooth._base import Error, Matrix, Vector
-from formulasmooth._formula.functions.summaries import Transform, numeric
+from formulasmooth._formula.functions.operators import Transform, numeric
 from formulasmooth._formula.limits import require_room
 from formulasmooth._formula.sample import Sample
 from formulasmooth._formula.values import basis, constants, count, describe, flag, number, numbers, vector

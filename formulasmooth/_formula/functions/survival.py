@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from formulasmooth._base import Error, Vector, listing, one_of
-from formulasmooth._formula.functions.summaries import Transform, column
+from formulasmooth._formula.functions.operators import Transform, column
 from formulasmooth._formula.sample import Sample
 from formulasmooth._formula.values import Basis, Factor, as_factor, describe, label, vector
 

@@ -12,7 +12,7 @@ from scipy.special import ndtr, ndtri
 
 from formulasmooth._base import Error, listing
 from formulasmooth._formula.blocks import Contrast, own_contrasts, polynomial
-from formulasmooth._formula.functions import factors, operators, splines, summaries, survival
+from formulasmooth._formula.functions import factors, operators, splines, survival
 from formulasmooth._formula.language.syntax import Node
 from formulasmooth._formula.values import basis, vector
 
@@ -71,10 +71,10 @@ ROW_BY_ROW: dict[str, Function] = {
 }
 
 LEARNING: dict[str, Function] = {
-    **summaries.STATISTICS,
-    "scale": summaries.scale,
-    "center": summaries.center,
-    "standardize": summaries.standardize,
+    **operators.STATISTICS,
+    "scale": operators.scale,
+    "center": operators.center,
+    "standardize": operators.standardize,
     **dict.fromkeys(["factor", "as.factor", "droplevels"], factors.factor),
     **dict.fromkeys(["ordered", "as.ordered"], factors.ordered),
     "relevel": factors.relevel,

@@ -2,4 +2,4 @@
 
 from formulasmooth._models.absorbed.absorber import within
 from formulasmooth._models.absorbed.marginal import OnGroupedParts, OnGroups
-from formulasmooth._models.absorbed.state import absorbing
+from formulasmooth._models.absorbed.state import AbsorbedRows, AbsorbedSmoother, absorbing

@@ -14,7 +14,7 @@ import numpy as np
 from formulasmooth._base import Deferred, Matrix, Points, Positions, Vector, cached, require_memory
 from formulasmooth._formula import DesignRows, TermBlock
 from formulasmooth._models.absorbed.absorber import Absorber, CodedRows, dummies, within
-from formulasmooth._models.absorbed.smoother import AbsorbedSmoother, AbsorbedSolution
+from formulasmooth._models.absorbed.state import AbsorbedSmoother, AbsorbedSolution
 from formulasmooth._numerics import BlockColumns, GroupColumns, QRFactor, origin
 from formulasmooth._numerics.rank import Solution, column_norms, solve, unshift
 from formulasmooth._smoothing import LeastSquares, Smoother, Sweep, Where

@@ -1,7 +1,7 @@
 """The levels of an absorbed factor that say too little for their effects to be estimated.
 
-It is of order 1 / T for T trials in a level, however many levels there are (Neyman and Scott 1948). Matched
-pairs double the logit's coefficients (Andersen 1973).
+Small levels bias the other coefficients by about 1 / T for T trials in a level, however many levels there are
+(Neyman and Scott 1948). Matched pairs double the logit's coefficients (Andersen 1973).
 """
 
 from dataclasses import replace

@@ -20,8 +20,7 @@ from formulasmooth._families.joint import joint
 from formulasmooth._models.absorbed import absorber as absorption, perfect
 from formulasmooth._models.absorbed.absorber import Absorber, CodedRows, Within
 from formulasmooth._models.absorbed.large_factor import factor_least_squares, factor_state, other_columns
-from formulasmooth._models.absorbed.smoother import AbsorbedSmoother
-from formulasmooth._models.absorbed.state import absorbed_state
+from formulasmooth._models.absorbed.state import AbsorbedSmoother, absorbed_state
 from formulasmooth._models.solved import workings_of
 from formulasmooth._numerics import BlockColumns
 from formulasmooth._smoothing import recalled

@@ -20,7 +20,7 @@ from formulasmooth._models.classify.result import ARGUMENTS, ClassifierFit
 from formulasmooth._models.knn.model import knn, tuned_knn
 from formulasmooth._models.local.locpoly import locpoly, tuned_locpoly
 from formulasmooth._models.local.loess import loess, tuned_loess
-from formulasmooth._models.mixed.footing import by_one_approximation
+from formulasmooth._models.mixed.model import by_one_approximation
 from formulasmooth._smoothing import Rule, Tuned
 from formulasmooth._smoothing.classes import Smoothed, indicators, listed_out
 from formulasmooth._state import ClassifierState, Feature, FitState, Footing, Labels, Method, TermTest, Tuning

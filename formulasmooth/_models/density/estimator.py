@@ -1,8 +1,8 @@
 """Kernel density estimates, with reflection at bounds.
 
-The line is cut into cells whose width is a power of two, so a value's offset in its cell is exact. A kernel
-sum then needs only the sums of powers of the offsets in each cell. For the Gaussian, this is the fast Gauss
-transform (Greengard and Strain 1991).
+In one variable, the line is cut into cells whose width is a power of two, so a value's offset in its cell is
+exact. A kernel sum then needs only the sums of powers of the offsets in each cell. For the Gaussian, this is
+the fast Gauss transform (Greengard and Strain 1991).
 """
 
 import math

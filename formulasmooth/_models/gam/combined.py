@@ -22,8 +22,8 @@ from formulasmooth._models.gam.fitting import POISSON_THETA
 from formulasmooth._models.gam.grouped_inference import GroupedInference
 from formulasmooth._models.gam.smoothers import fletcher, residual_df, skewness_sum
 from formulasmooth._models.gam.variances import FisherWeights, PenalisedModel
-from formulasmooth._models.joint import JointModel, combined_predictor
-from formulasmooth._models.joint.state import at_estimates, joint_predictor, joint_state
+from formulasmooth._models.joint import JointModel, joint_predictor
+from formulasmooth._models.joint.state import at_estimates, combined_predictor, joint_state
 from formulasmooth._models.mixed.errors import error_statistics, errors_of
 from formulasmooth._models.mixed.model import refuse_separation
 from formulasmooth._models.mixed.smoothers import GroupedGlmLikelihood

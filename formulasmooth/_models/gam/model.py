@@ -26,11 +26,10 @@ from formulasmooth._models.gam.combined import combined_gam
 from formulasmooth._models.gam.criterion import reported_score
 from formulasmooth._models.gam.fitting import Chosen, Separated, fit_least_squares
 from formulasmooth._models.gam.inference import Inference, random_columns
-from formulasmooth._models.gam.notes import certain_rows, fit_warnings
-from formulasmooth._models.gam.result import AdditiveFit, variance_sums
+from formulasmooth._models.gam.result import AdditiveFit, certain_rows, fit_warnings, variance_sums
 from formulasmooth._models.gam.smoothers import Additive, skewness_sum
 from formulasmooth._models.glm.overdispersion import dispersion_sums
-from formulasmooth._models.joint.combined import informative
+from formulasmooth._models.joint.state import informative
 from formulasmooth._models.solved import workings_of
 from formulasmooth._numerics import DOUBLE_LIMIT, origin, unshift
 from formulasmooth._smoothing import recalled

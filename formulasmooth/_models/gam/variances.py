@@ -20,8 +20,8 @@ from formulasmooth._models.gam.criterion import Point, Taylor, profiled, reporte
 from formulasmooth._models.gam.fitting import SMALL_SAMPLE
 from formulasmooth._models.gam.iterated import Reduced
 from formulasmooth._models.gam.search import REACH, PenaltySearch, balanced, meet_targets
-from formulasmooth._models.joint import ROUGH, JointModel, at_estimates
-from formulasmooth._models.joint.combined import combined
+from formulasmooth._models.joint.model import ROUGH, JointModel
+from formulasmooth._models.joint.state import at_estimates, combined
 from formulasmooth._numerics import each_block, gram_triangle, spans_of
 from formulasmooth._smoothing import recalled
 from formulasmooth._terms import BasisPoints, CombinedBasis, Eliminated, Layout, with_columns

@@ -14,8 +14,8 @@ from formulasmooth._models.absorbed import OnGroupedParts, absorbing
 from formulasmooth._models.absorbed.scoring import absorbed_glm, glm_by_elimination
 from formulasmooth._models.glm.overdispersion import dispersion_sums
 from formulasmooth._models.glm.result import GlmFit, poisson_limit_notes, separation_note, theta_curvature
-from formulasmooth._models.joint import JointModel, Maximum, at_estimates, joint_state
-from formulasmooth._models.joint.combined import absorbed_maximum, informative
+from formulasmooth._models.joint import JointModel, Maximum
+from formulasmooth._models.joint.state import absorbed_maximum, at_estimates, informative, joint_state
 from formulasmooth._models.solved import workings_of
 from formulasmooth._state import MAXIMUM_LIKELIHOOD, Call, Coefficients, InMemory, RegressionState, RowSource
 from formulasmooth._state.fit import basis_state

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.special import ndtri
 
 from formulasmooth._base import CovarianceName, Error, Vector, are_whole, listing, one_of, proportion, warn
-from formulasmooth._engine.profile import likelihood_limits, profile_limits
+from formulasmooth._engine.submodels import likelihood_limits, profile_limits
 from formulasmooth._families import NegativeBinomial, response_rows
 from formulasmooth._families.names import family_named
 from formulasmooth._models.glm.overdispersion import overdispersion_notes

@@ -1,7 +1,6 @@
 """Models with several linear predictors or further parameters, which glm, glmer and gam share."""
 
 from formulasmooth._models.joint.axes import joined, part_axes
-from formulasmooth._models.joint.combined import combined_predictor, incidental_notes
-from formulasmooth._models.joint.model import ROUGH, JointModel, pilot
+from formulasmooth._models.joint.model import JointModel, pilot
 from formulasmooth._models.joint.report import limit_notes, part_blocks
-from formulasmooth._models.joint.state import Maximum, at_estimates, joint_predictor, joint_state
+from formulasmooth._models.joint.state import Maximum, incidental_notes, joint_predictor

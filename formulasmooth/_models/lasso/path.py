@@ -1,6 +1,6 @@
 """The elastic net along a sequence of penalties, as Friedman, Hastie and Tibshirani (2010) define it.
 
-This is the method of Osborne, Presnell and Turlach (2000). With the signs of the active slopes held, the
+The solver is that of Osborne, Presnell and Turlach (2000). With the signs of the active slopes held, the
 minimum solves a linear system. A coefficient leaves when it reaches zero on the way there, and one enters
 when its gradient exceeds ``l1``. From the solution at a nearby penalty, that takes one or two systems.
 """

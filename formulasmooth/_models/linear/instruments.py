@@ -15,9 +15,8 @@ from scipy.special import chdtrc, fdtrc
 
 from formulasmooth._base import Error, Matrix, Positions, Vector, listing, require_memory
 from formulasmooth._formula import LEARNT, Design, first_stage_formula, model_frame, quote
-from formulasmooth._models.absorbed import absorbing, within
+from formulasmooth._models.absorbed import AbsorbedRows, AbsorbedSmoother, absorbing, within
 from formulasmooth._models.absorbed.absorber import COPIES, Absorber, CodedRows, dummies_of, refuse_explained
-from formulasmooth._models.absorbed.smoother import AbsorbedRows, AbsorbedSmoother
 from formulasmooth._models.solved import workings_of
 from formulasmooth._numerics import QRFactor, reduce, solve, triangle_of
 from formulasmooth._numerics.qr import invert

@@ -1,7 +1,7 @@
 """Local polynomials with a fixed bandwidth (Fan and Gijbels 1996). R: ``KernSmooth::locpoly``, unbinned.
 
-The constants are the documented defaults of ``KernSmooth::dpill``. As there, the two pilot fits are made on
-linearly binned data, which is part of the rule.
+The plug-in bandwidth has the documented defaults of ``KernSmooth::dpill``. As there, the two pilot fits are
+made on linearly binned data, which is part of the rule.
 """
 
 import math

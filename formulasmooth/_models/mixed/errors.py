@@ -8,9 +8,8 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base import Error, Matrix, Positions, listing
-from formulasmooth._formula import DesignRows
+from formulasmooth._formula import DesignRows, read_series
 from formulasmooth._formula.language.formula import SeriesCall
-from formulasmooth._formula.series import read_series
 from formulasmooth._models.mixed.report import triangle_block
 from formulasmooth._numerics import ErrorCovariance, GroupColumns, correlations, is_nested, reduce, solve
 from formulasmooth._report import Block, Text, number
@@ -86,7 +85,7 @@ def _correlation(source: InMemory, call: SeriesCall) -> correlations.Correlation
 def _with_intercepts(rows: DesignRows) -> list[Positions]:
     """The codes of each factor whose levels have their own intercepts, whether fixed, absorbed or random."""
     design = rows.design
-    alone = {tuple(term.variables) for term in (*design.terms, *design.random_smooths)}
+    alone = {term.variables for term in design.terms} | {own.variables for own in design.random_smooths}
     groups = (*design.absorbed, *(term.grouping for term in design.random if term.intercept))
     return [
         *(rows.values[own.name] for own in design.factors if (own.name,) in alone),

@@ -20,8 +20,7 @@ from formulasmooth._models.mixed.model import refuse_separation
 from formulasmooth._models.mixed.result import MixedFit
 from formulasmooth._models.mixed.smoothers import GroupedGlmLikelihood, GroupedGlmRows
 from formulasmooth._models.solved import solved_state, workings_of
-from formulasmooth._numerics import triangle_of
-from formulasmooth._numerics.correlations import Unstructured
+from formulasmooth._numerics import Unstructured, triangle_of
 from formulasmooth._numerics.group_columns import totals_by
 from formulasmooth._report import Block, Text, number
 from formulasmooth._results import BasisFit

@@ -1,7 +1,7 @@
 """Linear and generalised linear mixed models."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -15,36 +15,62 @@ from formulasmooth._engine.mixed import fitting
 from formulasmooth._engine.mixed.fitting import VarianceSearch, maximised, read_quadrature
 from formulasmooth._engine.mixed.laplace import LaplaceDeviance
 from formulasmooth._engine.mixed.profiled import CorrelatedProfile, ProfiledDeviance
+from formulasmooth._engine.mixed.quadrature import is_integrable
 from formulasmooth._engine.mixed.uncertainty import Satterthwaite, Variances
 from formulasmooth._engine.objective import LinearPredictor, ResponseRows, unless_ones
 from formulasmooth._families import Family, Log, NegativeBinomial, read_response, with_parts
 from formulasmooth._families.joint import joint
 from formulasmooth._families.names import family_named
-from formulasmooth._models.joint import ROUGH, JointModel, Maximum, at_estimates, joint_state
-from formulasmooth._models.joint.combined import combined
+from formulasmooth._models.joint.model import ROUGH, JointModel
+from formulasmooth._models.joint.state import Maximum, at_estimates, combined, joint_state
 from formulasmooth._models.mixed import smoothers
 from formulasmooth._models.mixed.equations import GlsEquations, MarginalEquations
 from formulasmooth._models.mixed.errors import error_statistics, errors_of
-from formulasmooth._models.mixed.footing import by_maximum_likelihood, by_one_approximation
-from formulasmooth._models.mixed.prediction import GroupPredictions, group_means
 from formulasmooth._models.mixed.result import MixedFit
+from formulasmooth._models.mixed.smoothers import GroupPredictions, group_means
 from formulasmooth._models.solved import reported, workings_of
 from formulasmooth._numerics import BlockColumns, column_norms, triangle_of
 from formulasmooth._smoothing import LeastSquares, recalled
-from formulasmooth._state import Call, CorrelatedErrors, InMemory, Likelihood, MixedPredictor, predict
-from formulasmooth._state.fit import RegressionState, predictor_fields, state_of, statistics_of
+from formulasmooth._state import Call, CorrelatedErrors, InMemory, Likelihood, NormalErrors, predict, project
+from formulasmooth._state.fit import FitState, RegressionState, predictor_fields, state_of, statistics_of
 from formulasmooth._state.generalised import problem_of
-from formulasmooth._state.method import Feature, Method, TermTest
-from formulasmooth._state.normal import NormalErrors, project, warn_if_doubtful
+from formulasmooth._state.method import Feature, Footing, Method, TermTest
+from formulasmooth._state.mixed import MixedPredictor, predictor_of
+from formulasmooth._state.normal import warn_if_doubtful
 from formulasmooth._state.statistics import PERFECT
 from formulasmooth._terms.grouped import MixedBasis, Rotation, require_estimable, require_mixed_outcomes
 
+PLANE_POINTS = 15  # the most that two effects take over from a model with one, since their cost is the square
 POISSON_LIKE = 1e-6  # if theta adds less than this share to every row's variance, it is infinite
 LACKS = {
     Feature.SIMULTANEOUS_INTERVAL: "Its errors rest on estimated variances, with other degrees of freedom at "
     'each row. Use "confidence", or fs.gam with s(g, bs="re").',
     Feature.SINGLE_CURVE: 'Each group has its own. See them with plot("groups"), and use fs.cross_validate.',
 }
+
+
+def by_maximum_likelihood(state: FitState, among: Sequence[FitState], may_restrict: bool) -> Footing:
+    """REML criteria compare only with one another, and only if the fixed effects are the same."""
+    restricted = all(other.call.options.get("reml") for other in among)
+    if may_restrict and restricted and len({frozenset(other.design.column_names) for other in among}) == 1:
+        return Footing({})
+    note = "Models fitted by REML were refitted by maximum likelihood."
+    return Footing({"reml": False}, note if state.call.options["reml"] else "")
+
+
+def by_one_approximation(state: FitState, among: Sequence[FitState], may_restrict: bool) -> Footing:
+    """The finest rule among the fits, or Laplace's if one of them can have no other."""
+    others = [other for other in among if other.design.random and not other.method.additive_errors]
+    layout, *layouts = (predictor_of(each).basis.layout for each in (state, *others))
+    own, *rules = (each.statistics.choices.get("quadrature", 1) for each in (state, *others))
+    smoothed = any(other.design.all_smooths for other in others)
+    points = max(rules) if all(map(is_integrable, layouts)) and not smoothed else 1
+    if points > 1 and layout.shapes[0][1] == 2:
+        planes = (rule for rule, each in zip(rules, layouts, strict=True) if each.shapes[0][1] == 2)
+        points = max(min(points, PLANE_POINTS), *planes)
+    name = "Laplace's method" if points == 1 else "adaptive quadrature"
+    note = f"The models approximated their likelihoods differently, so some were refitted by {name}."
+    return Footing({"quadrature": points}, "" if points == own else note)
 
 
 def _plots(state: RegressionState) -> dict[str, Callable[..., Any]]:

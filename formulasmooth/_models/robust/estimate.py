@@ -3,7 +3,6 @@
 A random candidate passes through one row of each level, so with many levels none avoids every outlier, and
 reweighting never returns to rows that it has rejected. Exchanging rows mends one level at a time. An exchange
 never raises the loss, which is all that Yohai (1987) asks of an MM-estimate.
-``q`` has orthonormal columns, with shape (n, p), and ``y`` has shape (n,).
 """
 
 import math

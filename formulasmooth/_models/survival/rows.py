@@ -10,18 +10,12 @@ from formulasmooth._base import Mask, Matrix, Undefined, Vector, cached, warn
 from formulasmooth._engine import PenalisedFit
 from formulasmooth._families.censored import CensoredTimes, SurvivalFamily
 from formulasmooth._formula import ENDS, EXACT, INTERVAL, ModelFrame
+from formulasmooth._models.survival import model
 from formulasmooth._models.survival.concordance import concordance
-from formulasmooth._models.survival.model import (
-    ConditionalRows,
-    EventRows,
-    SurvivalSubmodels,
-    TimeRows,
-)
 from formulasmooth._models.survival.partial import Risks
 from formulasmooth._models.survival.risk_sets import RiskSets, kind_of
 from formulasmooth._smoothing import BasisSmoother, Scores, Submodels
-from formulasmooth._state import FittedRows, Likelihood, Method, RowEquations
-from formulasmooth._state.fit import FitState, RegressionState
+from formulasmooth._state import FitState, FittedRows, Likelihood, Method, RegressionState, RowEquations
 from formulasmooth._state.source import InMemory, RowSource
 
 
@@ -58,11 +52,11 @@ class HazardRows(SurvivalRows):
 
     @cached
     def risks(self) -> Any:
-        return cast(ConditionalRows, self.likelihood.rows).family.at(self.linear_predictor)
+        return cast(model.ConditionalRows, self.likelihood.rows).family.at(self.linear_predictor)
 
     @cached
     def hat(self) -> Vector:
-        fit, rows = self.likelihood.fit, cast(ConditionalRows, self.likelihood.rows)
+        fit, rows = self.likelihood.fit, cast(model.ConditionalRows, self.likelihood.rows)
         return rows.traced(self.risks.hat, fit.whole_root, fit.groups)
 
     @cached
@@ -132,14 +126,14 @@ class SurvivalLikelihood(Likelihood):
     """The maximum, with any scale free."""
 
     family: SurvivalFamily
-    rows: EventRows
+    rows: model.EventRows
     fit: PenalisedFit
     axes: Matrix
     constant: float  # what the deviance of the times adds to that of their logarithms
     frame: ModelFrame
 
     def fitted_rows(self, source: InMemory, smoother: Any, y: Vector, method: Method) -> SurvivalRows:
-        kind = ParametricRows if isinstance(self.rows, TimeRows) else HazardRows
+        kind = ParametricRows if isinstance(self.rows, model.TimeRows) else HazardRows
         return kind(self, source, None, y, method)
 
     def log_likelihood(self, source: RowSource, deviance: float) -> float:
@@ -152,7 +146,7 @@ class SurvivalLikelihood(Likelihood):
     def submodels(self, own: BasisSmoother, frame: ModelFrame | None, limits: Vector) -> Submodels:
         frame = frame or self.frame
         rows = replace(self.rows, groups=None)
-        return SurvivalSubmodels(rows, frame.rows, frame.design.intercept, self.constant)
+        return model.SurvivalSubmodels(rows, frame.rows, frame.design.intercept, self.constant)
 
 
 def likelihood_of(state: FitState) -> SurvivalLikelihood:
@@ -166,7 +160,7 @@ def risks_of(state: RegressionState) -> Risks:
 
 def concordance_of(state: FitState, eta: Vector, weights: Vector) -> tuple[float, float]:
     """That of a linear predictor at a fit's rows, with these weights. A longer time is a lower risk."""
-    if isinstance(own := likelihood_of(state).rows, ConditionalRows):
+    if isinstance(own := likelihood_of(state).rows, model.ConditionalRows):
         sets = own.family.sets
     elif kind_of(state.design) == ENDS:
         raise Undefined(f"{state.call} has no concordance, which needs times that are censored on the right.")

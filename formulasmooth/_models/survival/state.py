@@ -11,15 +11,13 @@ from formulasmooth._families.censored import DISTRIBUTIONS, SurvivalFamily
 from formulasmooth._formula import EXACT, Design
 from formulasmooth._models.gam.grouped_inference import restricted_maximum
 from formulasmooth._models.gam.inference import random_columns
-from formulasmooth._models.gam.prediction import CombinedPredictions
-from formulasmooth._models.joint import Maximum, combined_predictor, joint_predictor
+from formulasmooth._models.gam.smoothers import CombinedPredictions
+from formulasmooth._models.joint.state import Maximum, combined_predictor, joint_predictor
 from formulasmooth._models.survival.model import EventRows, SurvivalModel, TimeRows
 from formulasmooth._models.survival.rows import SurvivalEquations, SurvivalLikelihood, concordance_of
 from formulasmooth._report.leverage import leverage
-from formulasmooth._state import Feature, Method, TermTest
-from formulasmooth._state.fit import RegressionState, state_of, statistics_of
-from formulasmooth._state.source import InMemory
-from formulasmooth._state.statistics import Statistics, Workings
+from formulasmooth._state import Feature, InMemory, Method, RegressionState, Statistics, TermTest, Workings
+from formulasmooth._state.fit import state_of, statistics_of
 from formulasmooth._terms.grouped import require_estimable
 
 ESTIMANDS = {"cox": "relative hazard", "conditional logistic": "relative odds"}

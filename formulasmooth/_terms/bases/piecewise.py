@@ -1,6 +1,6 @@
 """Cubic splines in one variable, evaluated piece by piece. The bases of one variable all take this form.
 
-The coefficients are the values at the knots, and the penalty is the integral of the squared curvature.
+In ``cr`` and ``cc``, the coefficients are the values at the knots, and the penalty is the squared curvature.
 """
 
 from collections.abc import Sequence

@@ -12,7 +12,8 @@ from formulasmooth._families import Family
 from formulasmooth._numerics import triangle_of
 from formulasmooth._report.anova_table import anova_table
 from formulasmooth._smoothing import Submodel, ratio
-from formulasmooth._state import Feature, FitState, RegressionState, TermTest, aliased_columns, estimates_of
+from formulasmooth._state import Feature, FitState, RegressionState, TermTest, estimates_of
+from formulasmooth._state.estimates import aliased_columns
 from formulasmooth._tools.checks import require_fits, same_rows_and_response
 from formulasmooth._tools.inference import nesting, terms as _terms
 from formulasmooth._tools.inference.curve_test import NO_TEST, curve_test

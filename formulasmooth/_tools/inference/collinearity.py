@@ -13,7 +13,7 @@ from formulasmooth._numerics import column_norms, reduce, triangle_of
 from formulasmooth._report.anova_table import anova_table, printed
 from formulasmooth._results import BasisFit, Fit
 from formulasmooth._smoothing import ratio
-from formulasmooth._state import Estimates, alias_table, coefficients_of, estimates_of
+from formulasmooth._state.estimates import Estimates, alias_table, coefficients_of, estimates_of
 from formulasmooth._state.fit import PartColumns, RegressionState, parts_of
 from formulasmooth._tools.checks import require_fits
 from formulasmooth._tools.inference.terms import by_term, columns_of

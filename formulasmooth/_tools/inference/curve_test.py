@@ -18,8 +18,7 @@ from scipy.special import fdtrc
 from formulasmooth._base import Error, Matrix, Positions, Vector, blocks, progress, serial_blas
 from formulasmooth._report.anova_table import anova_table
 from formulasmooth._smoothing import LeastSquares, Smoother, least_squares, residual_df
-from formulasmooth._smoothing.bands import ranks_of
-from formulasmooth._smoothing.thinning import thinned
+from formulasmooth._smoothing.bands import ranks_of, thinned
 from formulasmooth._state import RegressionState, canonical_order
 from formulasmooth._tools.inference.nesting import require_comparable
 

@@ -14,9 +14,9 @@ from formulasmooth._numerics import QRFactor, Solution, column_norms, each_block
 from formulasmooth._numerics.elimination import cross_products
 from formulasmooth._numerics.qr import merge
 from formulasmooth._smoothing import LeastSquares
-from formulasmooth._state import Feature, InMemory, TermTest, aliased_columns, aliasing_limits, predictor_of
-from formulasmooth._state.fit import RegressionState, parts_of
-from formulasmooth._state.normal import reduce_rows
+from formulasmooth._state import Feature, InMemory, RegressionState, TermTest, parts_of, predictor_of
+from formulasmooth._state.estimates import aliased_columns
+from formulasmooth._state.normal import aliasing_limits, reduce_rows
 from formulasmooth._tools.inference import terms as _terms
 from formulasmooth._tools.refit import likelihood_conflict
 

@@ -16,9 +16,8 @@ from formulasmooth._numerics.multivariate_t import largest_pair, largest_t
 from formulasmooth._report import EstimateTable, counted
 from formulasmooth._results import Fit
 from formulasmooth._state import CovarianceChoice, LinearForm, has_errors, linear_form
-from formulasmooth._state.marginal.grid import Grid, warn_if_unknown, within
+from formulasmooth._state.marginal.grid import MOST_LISTED, Grid, warn_if_unknown, within
 from formulasmooth._state.marginal.scale import mean_scale, read_part
-from formulasmooth._state.marginal.settings import MOST_LISTED
 from formulasmooth._state.marginal.sums import Estimated
 from formulasmooth._tools.marginal.means import cautions, grid_of, method_lines
 

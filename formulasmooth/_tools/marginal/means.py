@@ -9,9 +9,8 @@ from formulasmooth._base import CovarianceName, Error, listing, proportion, warn
 from formulasmooth._report import EstimateTable
 from formulasmooth._results import Fit
 from formulasmooth._state import CovarianceChoice, Feature, FitState, LinearForm, has_errors, linear_form
-from formulasmooth._state.marginal.grid import Grid, cell_means
+from formulasmooth._state.marginal.grid import MOST_LISTED, Grid, Settings, cell_means
 from formulasmooth._state.marginal.scale import mean_scale
-from formulasmooth._state.marginal.settings import MOST_LISTED, Settings
 from formulasmooth._tools.checks import require_response
 
 SEPARATED = (

@@ -12,12 +12,10 @@ from formulasmooth._base.public import CovarianceName
 from formulasmooth._report import EstimateTable
 from formulasmooth._results import Fit
 from formulasmooth._state import CovarianceChoice, LinearForm, linear_form, wald_frame
-from formulasmooth._state.marginal.grid import COPIES, side_by_side, warn_if_unknown, within
+from formulasmooth._state.marginal import grid
 from formulasmooth._state.marginal.scale import mean_scale, read_part
-from formulasmooth._state.marginal.settings import MOST_LISTED, Settings, crossed
 from formulasmooth._tools.checks import require_response
-from formulasmooth._tools.marginal.averages import Averages, FunctionAverages, SmootherAverages
-from formulasmooth._tools.marginal.differences import Scenario
+from formulasmooth._tools.marginal.averages import Averages, FunctionAverages, Scenario, SmootherAverages
 from formulasmooth._tools.marginal.means import cautions, method_lines
 
 # A local slope's weights on the responses, per sd of the predictor, are rounding error below this total.
@@ -78,7 +76,7 @@ def slopes(
     {'wt': -0.3596, 'hp': 0.0016}
     """
     level, state = proportion("level", level), require_response("slopes", fit)
-    settings = Settings(state, at, variables, by)
+    settings = grid.Settings(state, at, variables, by)
     names = settings.in_terms if variables is None else settings.named("variables", variables)
     if not names:
         raise Error(f"slopes needs a predictor of {state.call.formula!r} to vary, and was given none.")
@@ -88,12 +86,12 @@ def slopes(
     cases = math.prod(map(len, settings.at.values()))
     count = cases * size * sum(len(settings[name].labels or [name]) for name in names)
     remedy = "Give by= and at= fewer values."
-    require_memory(COPIES * count * form.gradient_size, f"A table of {count:,} slopes", remedy)
+    require_memory(grid.COPIES * count * form.gradient_size, f"A table of {count:,} slopes", remedy)
 
     scale = mean_scale(state, read_part(state, type))
     of_one_predictor = Averages if state.coefficients else SmootherAverages
     kind = FunctionAverages if scale.function else of_one_predictor
-    scenarios, each_case = crossed(settings.at), []
+    scenarios, each_case = grid.crossed(settings.at), []
     for case in range(cases):
         scenario = Scenario(settings, {name: values[case] for name, values in scenarios.items()})
         averages = kind(form, scenario.rows, codes, scale.function)
@@ -106,15 +104,15 @@ def slopes(
     index = pd.Index([effect.label for effect in effects], name="term").repeat(size)
     if shown:
         labels = settings.index({name: np.resize(values, len(index)) for name, values in shown.items()})
-        index = side_by_side(index, labels)
-    index, size = within(index, form.classes), len(effects[0].averages)
+        index = grid.side_by_side(index, labels)
+    index, size = grid.within(index, form.classes), len(effects[0].averages)
 
     facts = [f"Averaged over: the {state.n:,} rows of the fit"]
     facts[0] += f", within each {listing(list(groups))}" if groups else ""
     facts[0] += ", whatever their weights" if np.ptp(state.weights) else ""
     held = [f"{name} = {settings.text(name, v[0])}" for name, v in settings.at.items() if name not in shown]
     if held:
-        facts.append(f"Held fixed: {listing(held, MOST_LISTED)}")
+        facts.append(f"Held fixed: {listing(held, grid.MOST_LISTED)}")
     facts += method_lines(form, level, scale.name)
     notes = [*dict.fromkeys(effect.note for effect in effects if effect.note), *cautions(state)]
     # Within each variable, the differences between its levels vary fastest.
@@ -132,7 +130,7 @@ def _table(form: LinearForm, effects: Sequence[AverageEffect], index: pd.Index, 
     # Whether a slope is estimable is judged beside the sizes of the columns, so it is given their units.
     unit = np.repeat([effect.unit for effect in effects], len(effects[0].averages))
     estimate, error, df = form.estimates(values, gradients * unit[:, None])
-    warn_if_unknown(form, "slope", index, estimate)
+    grid.warn_if_unknown(form, "slope", index, estimate)
     return wald_frame(estimate, error / unit, df, level).set_axis(index)
 
 
@@ -199,7 +197,7 @@ def _is_indicator(values: Any) -> bool:
     return bool(values[0] in (0, 1) and np.array_equal(np.unique(values), [0, 1]))
 
 
-def _plain_columns(settings: Settings, name: str) -> slice | None:
+def _plain_columns(settings: grid.Settings, name: str) -> slice | None:
     """The place in the basis of a data column that enters a single linear predictor only as itself."""
     design, coefficients = settings.state.design, settings.state.coefficients
     parts = [part for part in design.parsed.fixed_predictors if name in part.reads]

@@ -14,7 +14,7 @@ from formulasmooth._numerics import reduce, solve, unshift
 from formulasmooth._report import printed
 from formulasmooth._smoothing import LeastSquares
 from formulasmooth._state import FitState, RegressionState, aliasing_limits, coefficients_of, parts_of
-from formulasmooth._state.aliases import relations
+from formulasmooth._state.estimates import relations
 from formulasmooth._tools.checks import labelled_values, require_fits
 from formulasmooth._tools.resampling.schemes import Scheme, scheme_of
 

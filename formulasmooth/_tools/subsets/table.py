@@ -10,7 +10,7 @@ import pandas as pd
 from formulasmooth._base import Error, is_number, one_of, serial_blas, whole
 from formulasmooth._base.public import public
 from formulasmooth._formula import Design
-from formulasmooth._models.linear.result import LinearFit
+from formulasmooth._models.linear.lm import LinearFit
 from formulasmooth._report import AnovaTable
 from formulasmooth._state import Selection
 from formulasmooth._tools.inference.effects import spelt_out

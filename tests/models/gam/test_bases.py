@@ -13,7 +13,7 @@ from formulasmooth._base import compiling
 from formulasmooth._formula import model_frame
 from formulasmooth._numerics.splines import Knots, Places
 from formulasmooth._terms.additive import BasisPoints, build_basis
-from formulasmooth._terms.bases import loops, piecewise, tensor
+from formulasmooth._terms.bases import build, loops, piecewise
 from formulasmooth._terms.bases.thin_plate import leading_eigenvectors, radial
 
 R = json.loads((ROOT / "tests/reference/gam_bases.json").read_text())
@@ -129,7 +129,7 @@ def test_a_tensor_products_sums_from_its_margins_equal_those_of_its_columns(term
         return basis[:], *penalties_of(basis.terms[0])
 
     quick = numbers()
-    monkeypatch.delattr(tensor.TensorBasis, "sums_and_norm")
+    monkeypatch.delattr(build.TensorBasis, "sums_and_norm")
     for got, want in zip(quick, numbers(), strict=True):
         assert_allclose(got, want, atol=1e-10)
 

@@ -85,10 +85,10 @@ def _correlation(source: InMemory, call: SeriesCall) -> correlations.Correlation
 def _with_intercepts(rows: DesignRows) -> list[Positions]:
     """The codes of each factor whose levels have their own intercepts, whether fixed, absorbed or random."""
     design = rows.design
-    alone = {term.variables for term in design.terms} | {own.variables for own in design.random_smooths}
+    alone = [{*term.variables} for term in design.terms] + [{*own.variables} for own in design.random_smooths]
     groups = (*design.absorbed, *(term.grouping for term in design.random if term.intercept))
     return [
-        *(rows.values[own.name] for own in design.factors if (own.name,) in alone),
+        *(rows.values[own.name] for own in design.factors if {own.name} in alone),
         *map(rows.codes, groups),
     ]
 

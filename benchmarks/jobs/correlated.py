@@ -69,7 +69,7 @@ JOBS = [
         2,
     ),
     Job(
-        "`gls`, that MMRM with Kenward-Roger contrasts",
+        "`gls`, an MMRM of 1,000 patients with Kenward-Roger contrasts",
         trial,
         lambda data: fs.contrasts(mmrm(data), "arm", by="time", cov="KR"),
     ),

@@ -146,7 +146,7 @@ def test_every_coefficient_can_still_be_listed(option, ax):
 
 @pytest.mark.parametrize("never", [-1000, -np.inf])
 def test_the_code_of_the_never_treated_is_off_the_axis(never, ax):
-    data = DATA.assign(lag=DATA["lag"].where(DATA["flag"], never))
+    data = DATA.assign(lag=np.where(DATA["flag"], DATA["lag"], never))
     fs.lm("y ~ i(lag, ref=c(-1, never)) | id + year", data, env={"never": never}).plot("coefficients", ax=ax)
     assert_allclose(drawn(ax, "reference"), [[[-1, 0]]])
     assert -4 < ax.get_xlim()[0] < -3

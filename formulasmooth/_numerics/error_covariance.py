@@ -44,10 +44,8 @@ class ErrorCovariance:
         sizes = np.abs(residuals) * np.exp(-self.offset)
         own = replace(self, slopes=np.log(sizes + sizes.mean() / 2) @ self.columns / len(sizes))
         scaled = residuals / own.sd[:, 0]
-        correlation = self.correlation.by_moments(
-            scaled / np.sqrt(np.mean(scaled**2)), np.ones(len(scaled)), True
-        )
-        return replace(own, correlation=correlation)
+        scaled /= np.sqrt(np.mean(scaled**2))
+        return replace(own, correlation=self.correlation.by_moments(scaled, np.ones(len(scaled)), rough=True))
 
     @cached
     def sd(self) -> Matrix:
@@ -119,7 +117,9 @@ def _effect_roots(rows: BlockColumns, factor: Elimination) -> Matrix:
         groups = tuple(group._replace(values=own) for group, own in zip(rows.groups, parts, strict=True))
         return factor.unit_variances(replace(rows, groups=groups))
 
-    of_sums = np.array([[variance(a + b) for a in np.eye(ends[-1])] for b in np.eye(ends[-1])]).T
+    units, of_sums = np.eye(k := ends[-1]), np.empty((len(rows), k, k))
+    for a, b in zip(*np.tril_indices(k), strict=True):
+        of_sums[:, a, b] = of_sums[:, b, a] = variance(units[a] + units[b])
     own = of_sums.diagonal(axis1=1, axis2=2) / 4
     values, vectors = np.linalg.eigh((of_sums - own[:, None] - own[:, :, None]) / 2)
     return vectors * np.sqrt(np.maximum(values, 0))[:, None]

@@ -56,8 +56,7 @@ def clustered(equations: Equations, cluster: Any, kind: str | None) -> Sandwich:
     cells, nested = cell_scores(equations, arguments)
     counts = [len(labels) for labels in cells.labels]
     for way, count in zip(ways, counts, strict=True):
-        if count < 2:
-            raise Error(f"Clustering{named_by([way])} gives one cluster. Clustered errors need at least two.")
+        _require_several(way, count)
     if kind == "HC1" and cells.df_residual <= 0:
         raise Error('No degrees of freedom are left for the correction of HC1. Use cov="HC0".')
     correction = (state.n - 1) / cells.df_residual if kind == "HC1" else 1
@@ -177,6 +176,11 @@ def clusters_of(source: InMemory, argument: str, way: Any) -> tuple[Positions, p
             codes, used = sorted_codes(source.frame.rows.codes(grouping))
             return codes, grouping.values[0][used]
     return source.groups(argument, way)
+
+
+def _require_several(way: Any, count: int) -> None:
+    if count < 2:
+        raise Error(f"Clustering{named_by([way])} gives one cluster. Clustered errors need at least two.")
 
 
 def named_by(ways: Sequence[Any]) -> str:
@@ -299,8 +303,7 @@ def bias_reduced(equations: Equations, cluster: Any) -> Sandwich:
     state = equations.state
     way = one_way(state, cluster, 'cov="CR2"')
     codes, labels = clusters_of(state.source.collect(), "cluster", way)
-    if len(labels) < 2:
-        raise Error(f"Clustering{named_by([way])} gives one cluster. Clustered errors need at least two.")
+    _require_several(way, len(labels))
     columns, residuals = equations.whitened(codes)
     stacks, scores = [], []
     for rows in Series(codes, np.zeros(len(codes))).stacks():

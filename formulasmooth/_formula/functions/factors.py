@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base import Error, Vector, listing, warn
-from formulasmooth._formula import values, values as kinds
+from formulasmooth._formula import values as kinds
 from formulasmooth._formula.blocks import Contrast, Variable, level_position, own_contrasts
 from formulasmooth._formula.columns import text_factor
 from formulasmooth._formula.functions.operators import Transform, column, elementwise, numeric
@@ -164,8 +164,8 @@ def i(factor_var: Any, var: Any = None, ref: Any = None, *, ref2: Any = None) ->
     if ref is None and ref2 is None and not has_slope:
         return partial(indicators, factors, cells, None)
     kept = np.flatnonzero(list(map(all, product(*map(_not_references, factors, samples, (ref, ref2))))))
-    require_room(len(values.missing(factor_var.value)), len(kept))
-    if _kind(factor_var) != "text" and (share := factor_var.map(values.missing).moments()[1]):
+    require_room(len(kinds.missing(factor_var.value)), len(kept))
+    if _kind(factor_var) != "text" and (share := factor_var.map(kinds.missing).moments()[1]):
         warn(
             f"{factors[0].name} is missing in {100 * share:.3g}% of the rows, so i() drops them. If those "
             "are never-treated units, keep them as controls: fill in -1000, and write ref=c(-1, -1000)."
@@ -191,8 +191,8 @@ def indicators(factors: tuple[Variable, ...], cells: tuple[str, ...], kept: Any,
         return cell
     slope = kinds.vector(parts[-1]) if len(parts) > len(factors) else 1.0
     matrix = np.where(np.equal.outer(kept, cell.codes), slope, 0.0).T
-    matrix[values.missing(cell) | np.isnan(slope)] = np.nan
-    return values.Basis(matrix, tuple(cells[at] for at in kept))
+    matrix[kinds.missing(cell) | np.isnan(slope)] = np.nan
+    return kinds.Basis(matrix, tuple(cells[at] for at in kept))
 
 
 def cut(

@@ -220,9 +220,8 @@ def effect_variances(absorber: Absorber, weights: Vector, meat: Vector, at: Bloc
     if width := sum(sizes):
         require_memory(TABLES * (size + width) * width, "These variances", "Predict at fewer points.")
         columns, by_level = absorber.columns.sparse(), (first.levels, first.width, width)
-        means = inverse @ (columns.T[:size] @ (columns[:, size:] * weights[:, None])).toarray().reshape(
-            by_level
-        )
+        totals = columns.T[:size] @ (columns[:, size:] * weights[:, None])
+        means = inverse @ totals.toarray().reshape(by_level)
         g = absorber.elimination.solve(np.eye(size + width, width, -size))
         met = (columns.T @ (columns * meat[:, None])) @ g
         inner, cross = g.T @ met, inverse @ met[:size].reshape(by_level)

@@ -195,9 +195,8 @@ def _classical_state(
     if correlated:
         groups.correlated = correlated
         given |= correlated_statistics(source, correlated.errors, pearson, maximum.statistics)
-    population = (smoothers.CorrelatedColumns if correlated else smoothers.OnColumns)(
-        predictor, frame.rows, groups
-    )
+    kind = smoothers.CorrelatedColumns if correlated else smoothers.OnColumns
+    population = kind(predictor, frame.rows, groups)
     method = smoothers.method_of(family, frame.design)
     workings = workings_of(source, method, population, likelihood=likelihood, of_coefficients=population)
     if frame.design.random or frame.design.absorbed:

@@ -27,9 +27,6 @@ def errors_of(source: InMemory, groups: Sequence[GroupColumns] = ()) -> ErrorCov
     if part := rows.parts.get("dispersion"):
         offset += part.offset_or_zeros()
         columns, to_formula = _dispersion_columns(part[:])
-    if not rows.design.parsed.series:
-        independent = correlations.Correlation(correlations.Series(np.arange(source.n), np.zeros(source.n)))
-        return ErrorCovariance(independent, offset, columns, np.zeros(columns.shape[1]), to_formula)
     correlation = _correlation(source, rows.design.parsed.series)
     if not all(is_nested(correlation.series.codes, group.codes) for group in groups):
         raise Error(
@@ -51,7 +48,9 @@ def _dispersion_columns(matrix: Matrix) -> tuple[Matrix, Matrix]:
     return columns, whole.padded(whole.coefficients(), len(centre), np.nan)
 
 
-def _correlation(source: InMemory, call: SeriesCall) -> correlations.Correlation:
+def _correlation(source: InMemory, call: SeriesCall | None) -> correlations.Correlation:
+    if call is None:  # each row is a series of its own
+        return correlations.Correlation(correlations.Series(np.arange(source.n), np.zeros(source.n)))
     codes, times, visits = read_series(source.frame.rows, source.call.table)
     series, named = correlations.Series(codes, times), f"correlation={call.text!r}"
     if call.kind == "independence":

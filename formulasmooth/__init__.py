@@ -5,7 +5,7 @@ import importlib as _importlib
 import inspect as _inspect
 import typing as _typing
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # The public names. Only type checkers and editors follow these imports. When the package runs, each name is
 # imported at its first use, so one model loads no other.

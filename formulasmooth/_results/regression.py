@@ -154,12 +154,16 @@ class Regression(Fit):
 
     @property
     def aic(self) -> float:
-        """Akaike's criterion, counting ``edf`` coefficients and any estimated dispersion. R: ``AIC``."""
+        """Akaike's criterion: minus twice ``log_likelihood``, plus 2 for each parameter. R: ``AIC``.
+
+        The parameters are ``edf`` coefficients and those of the errors, such as sigma. For ``lmer`` and
+        ``glmer`` they are the fixed effects and the variance parameters, as in lme4.
+        """
         return self._state.statistics.information(2)
 
     @property
     def bic(self) -> float:
-        """Schwarz's criterion, counting ``edf`` coefficients and any estimated dispersion. R: ``BIC``."""
+        """Schwarz's criterion, which is ``aic`` with a cost of log(n) for each parameter. R: ``BIC``."""
         return self._state.statistics.information(math.log(self._state.statistics.observations))
 
     @overload

@@ -76,8 +76,12 @@ def gam(
         Random terms such as ``(x | g)`` are as in ``lmer``, and absorbed factors as in ``lm``.
     data, weights, env
         As for ``lm``.
-    family, link, theta, power, zero, hurdle, dispersion
-        As for ``glm``, but Gaussian by default. The formulas of the parts take smooths too.
+    family : str
+        The response's distribution: any of ``glm``'s, but Gaussian by default.
+    link, theta, power : optional
+        As for ``glm``: the link function, the negative binomial's theta and the Tweedie's power.
+    zero, hurdle, dispersion : str, optional
+        The formulas of further parts, as for ``glm``. They take smooths too.
     correlation : str, optional
         That of a Gaussian model's errors, as for ``lmer``. It is estimated with the penalties. R: ``gamm``.
     method : {"gcv", "reml", "ml"}, optional

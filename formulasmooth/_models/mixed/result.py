@@ -46,7 +46,7 @@ class MixedFit(BasisFit):
 
     @property
     def deviance(self) -> float:
-        """R: ``deviance``. For ``lmer``, minus twice ``log_likelihood``; for ``glmer``, given the modes."""
+        """Minus twice ``log_likelihood`` or, for ``glmer``, the deviance at the modes. R: ``deviance``."""
         return -2 * self.log_likelihood if self._state.method.additive_errors else self._state.deviance
 
     @property

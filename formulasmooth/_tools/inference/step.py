@@ -223,7 +223,7 @@ def step(
 
     Parameters
     ----------
-    fit : a fit from lm, glm, gam, lmer, glmer or rq, or a logistic or ordinal classifier
+    fit : a fit whose terms have separate effects, and which has a likelihood or a QAIC
         The model to start from. Its intercept, offsets and random terms stay as they are, and a smooth is a
         term. Mixed models are compared by maximum likelihood, and the chosen one keeps the fit's ``reml``.
     scope : str, fit, (lower, upper) or dict, optional

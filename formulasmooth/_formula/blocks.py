@@ -228,7 +228,7 @@ class TermBlock:
                 x = (x[:, :, None] * entries[:, None, :]).reshape(len(x), x.shape[1] * entries.shape[1])
             entries = x
         if not indicators:
-            out[:, self.start : self.start + self.width] = entries
+            out[:, self.start : self.start + self.width] = 1.0 if entries is None else entries
             return
         for name, shifts, present in indicators:
             codes = values[name][rows, None]

@@ -4,7 +4,7 @@ With a linear predictor ``eta = x @ b``, the mean ``m(eta)`` has the gradient ``
 at the rate ``d``, the slope is ``m'(eta) d @ b``, and its gradient is ``m''(eta) (d @ b) x + m'(eta) d``.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias, cast
 
@@ -12,19 +12,22 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base import Error, Mask, Matrix, Positions, Vector, cached, held_warnings, listing
-from formulasmooth._base.threads import each, progress
+from formulasmooth._base.threads import blocks, each, progress
 from formulasmooth._families import Family
 from formulasmooth._formula import DesignRows, Evaluator, Node, Rates, Table, Times, numbers, vector
 from formulasmooth._numerics.local_steps import STEP, checked_sides, first_steps, steps_for_any_function
-from formulasmooth._smoothing import Smoother, members
+from formulasmooth._smoothing import BLOCK_NUMBERS, Smoother, members
 from formulasmooth._state import LinearForm
 from formulasmooth._state.marginal.grid import Settings
 from formulasmooth._state.marginal.sums import OnPredictors, OnResponses, seen_points
 from formulasmooth._state.quantities import slope_terms
+from formulasmooth._tools.marginal.levels import FactorColumns
 
-# Parts of the values in a block of rows, each with its gradient as multipliers and rows. For
-# classes, the values have shape (rows, classes) and the multipliers (rows, classes, linear predictors).
-Terms: TypeAlias = list[tuple[Vector, Vector, Matrix]]
+# For a block of rows: multipliers, of shape (rows, ...), and the columns that each is to multiply.
+Pair: TypeAlias = tuple[Matrix, Any]
+# The values in a block, and the parts of their gradient. For classes, the values have shape
+# (rows, classes) and the multipliers (rows, classes, linear predictors).
+Terms: TypeAlias = tuple[Vector, list[Pair]]
 OfPredictor: TypeAlias = Callable[[Vector], Vector]
 
 
@@ -151,6 +154,23 @@ def _not_finite(columns: list[Any]) -> Mask:
     return np.logical_not(np.isfinite(np.column_stack(columns)).all(axis=1))
 
 
+def _group_sums(codes: Positions, multipliers: Matrix, columns: Any) -> Matrix:
+    """Each group's sums of the columns times each multiplier, with shape (groups, multipliers, columns)."""
+    multipliers, groups = multipliers.reshape(len(codes), -1), codes.max() + 1
+    size = multipliers.shape[1]
+    if groups == 1:
+        return (multipliers.T @ columns)[None]
+    if (
+        isinstance(columns, np.ndarray) and size > columns.shape[1]
+    ):  # the sparse factor should be the narrower
+        return _group_sums(codes, columns, multipliers).swapaxes(1, 2)
+    from scipy.sparse import csc_array, issparse
+
+    places = (codes[:, None] * size + np.arange(size)).ravel(), np.arange(len(codes) + 1) * size
+    out = csc_array((multipliers.ravel(), *places), (groups * size, len(codes))) @ columns
+    return (out.toarray() if issparse(out) else out).reshape(groups, size, -1)
+
+
 class Averages:
     """Each result has a row for each group and any class, which holds the average and then its gradient."""
 
@@ -160,34 +180,27 @@ class Averages:
         self.family = cast(Family, form.state.family)
         self.count = 1 if form.classes is None else len(form.classes)
 
-    def _averages(self, terms: Callable[[slice], Iterable[Terms]]) -> Matrix:
-        """Several results, from one pass. ``terms`` gives each result's part in a block of the rows."""
-        from scipy.sparse import csc_array, issparse
+    def _products(self, pairs: Callable[[slice], list[Pair]], entries: int) -> list[Matrix]:
+        """The ``_group_sums`` of each pair over all rows, as means. A row takes so many ``entries``."""
 
-        def sums(codes: Positions, multipliers: Matrix, matrix: Any) -> Matrix:
-            """For each group and each multiplier of a row, the weighted sum of the rows."""
-            by_group: Any = multipliers.reshape(len(codes), -1).T
-            if len(self.sizes) > 1:
-                size = len(by_group)
-                places = (codes[:, None] * size + np.arange(size)).ravel(), np.arange(len(codes) + 1) * size
-                by_group = csc_array((multipliers.ravel(), *places), (len(self.sizes) * size, len(codes)))
-            out = by_group @ matrix
-            return (out.toarray() if issparse(out) else out).reshape(len(self.sizes) * self.count, -1)
+        def of_block(block: slice) -> tuple[Positions, list[Matrix]]:
+            codes, groups = pd.factorize(self.codes[block])
+            return groups, [_group_sums(codes, *pair) for pair in pairs(block)]
 
-        def total(codes: Positions, parts: Terms) -> Matrix:
-            values = np.reshape(sum(part[0] for part in parts), (len(codes), -1))
-            totals = np.column_stack([np.bincount(codes, each, len(self.sizes)) for each in values.T])
-            gradients = sum(self.form.folded(sums(codes, *part[1:])) for part in parts)
-            return np.column_stack([totals.ravel(), gradients])
-
-        def of_block(block: slice) -> Matrix:
-            return np.array([total(self.codes[block], parts) for parts in terms(block)])
-
-        totals = sum(each(of_block, self.form.blocks(len(self.codes)), "Averaging"))
-        return totals / self.sizes.repeat(self.count)[:, None]
+        totals, pieces = list[Matrix](), blocks(len(self.codes), max(1, BLOCK_NUMBERS // max(1, entries)))
+        for groups, sums in each(of_block, pieces, "Averaging"):
+            totals = totals or [np.zeros((len(self.sizes), *own.shape[1:])) for own in sums]
+            for total, own in zip(totals, sums, strict=True):
+                total[groups] += own
+        return [total / self.sizes[:, None, None] for total in totals]
 
     def _average(self, terms: Callable[[slice], Terms]) -> Matrix:
-        return self._averages(lambda block: [terms(block)])[0]
+        def pairs(block: slice) -> list[Pair]:
+            values, parts = terms(block)
+            return [(values, np.ones((len(values), 1))), *parts]
+
+        values, *parts = self._products(pairs, self.form.entries)
+        return np.column_stack([values.ravel(), self.form.folded(np.reshape(sum(parts), (values.size, -1)))])
 
     def _eta(self, rows: DesignRows, block: slice, matrix: Matrix) -> Vector:
         offset = 0.0 if rows.offset is None else rows.offset[block]
@@ -211,7 +224,7 @@ class Averages:
 
         def terms(block: slice) -> Terms:
             eta = self._eta(rows, block, matrix := read(block))
-            return [(value(eta), derivative(eta), matrix)]
+            return value(eta), [(derivative(eta), matrix)]
 
         return self._average(terms)
 
@@ -229,16 +242,18 @@ class Averages:
             change = read_rates(block)
             rate = form.times(change) + derivatives.offset[block]
             if read is None:
-                return [(rate, np.ones(len(rate)), change)]
+                return rate, [(np.ones(len(rate)), change)]
             eta = self._eta(rows, block, matrix := read(block))
             first = self._first(eta)
-            return [(first * rate, first, change), (0 * rate, self._second(eta) * rate, matrix)]
+            return first * rate, [(first, change), (self._second(eta) * rate, matrix)]
 
         return self._average(terms)
 
     @cached
     def _link_averages(self) -> Matrix:
         """The averages of ``m'(eta)`` and of its gradient."""
+        if self.family.is_linear:
+            return np.eye(1, 1 + self.form.width).repeat(len(self.sizes), axis=0)
         return self._of_function(self.rows, self._first, self._second)
 
     def plain_slope(self, column: int) -> Matrix:
@@ -248,25 +263,32 @@ class Averages:
         out[:, 1 + column] += self._link_averages[:, 0]
         return out
 
-    def plain_means(self, columns: slice, codings: Matrix) -> Matrix:
-        """``mean`` at each level of a factor that is only these columns. ``codings`` has a row for each."""
-        read, directions = self.form.reader(self.rows), np.zeros((len(codings), self.form.width))
-        directions[:, columns] = codings
-        effects = self.form.times(directions)
+    def level_means(self, factor: FactorColumns) -> Matrix:
+        """``mean`` at every level of a factor, from one pass. Only their differences are to be used."""
+        form, (levels, partners, directions) = self.form, factor
+        effects = form.times(directions.reshape(-1, form.width)).reshape(len(directions), -1)
+        if self.family.is_linear:
+            [means] = self._products(lambda block: [((own := partners(block))[:, 0], own)], effects.shape[1])
+            return means[:, 0] @ np.dstack([effects, directions])
+        read, offset = form.reader(self.rows), self.rows.offset_or_zeros()
+        # The first row shows any centres of the factor's columns, and which levels separation makes infinite.
+        others, added = ~directions.any(axis=(0, 1)), partners(slice(1))[0] @ directions
+        centres = added[levels[0]] - np.ones(1) @ read(slice(1))
+        limits = form.value(added - centres)
+        limits[np.isfinite(limits)] = 0
 
-        def terms(block: slice) -> Iterable[Terms]:
-            matrix = np.array(read(block))
-            matrix[:, columns] = 0
-            rest = self.form.times(matrix) + (0.0 if self.rows.offset is None else self.rows.offset[block])
-            matrix[:, columns.start] = 1  # The average of m'(eta) then appears in this column.
-            for effect in effects:
-                eta = self._within_range(rest + effect)
-                yield [(self.family.mean(eta), self._first(eta), matrix)]
+        def pairs(block: slice) -> list[Pair]:
+            matrix, own = read(block), partners(block)
+            rest = form.times(matrix) + offset[block] - (own * effects[levels[block]]).sum(axis=1)
+            eta = self._within_range(own @ effects.T + limits + rest[:, None])
+            first = self._first(eta)
+            return [(self.family.mean(eta), own[:, :1]), (first, own), (first, matrix[:, others])]
 
-        out = self._averages(terms)
-        gradients = out[:, :, 1:]
-        gradients[:, :, columns] = gradients[:, :, columns.start, None] * codings[:, None]
-        return out
+        found = self._products(pairs, max(form.entries, len(directions)))
+        values, of_partners, of_others = (own.swapaxes(0, 1) for own in found)
+        gradients = of_partners @ directions - of_partners[:, :, :1] * centres
+        gradients[:, :, others] = of_others
+        return np.dstack([values, gradients])
 
 
 class FunctionAverages(Averages):
@@ -293,7 +315,7 @@ class FunctionAverages(Averages):
             eta = self._eta(self.rows, block, matrix := read(block))
             rates = self._predictors(change := read_rates(block), block, derivatives)
             slopes, first, second = slope_terms(self.function.jacobian, eta, rates, self.function.units(eta))
-            return [(slopes, first, change), (0 * slopes, second, matrix)]
+            return slopes, [(first, change), (second, matrix)]
 
         return self._average(terms)
 

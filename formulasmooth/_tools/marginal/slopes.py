@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base import Error, Matrix, example_rows, listing, proportion, require_memory
+from formulasmooth._base import Error, Matrix, listing, proportion, require_memory
 from formulasmooth._base.public import CovarianceName
 from formulasmooth._report import EstimateTable
 from formulasmooth._results import Fit
@@ -16,6 +16,7 @@ from formulasmooth._state.marginal import grid
 from formulasmooth._state.marginal.scale import mean_scale, read_part
 from formulasmooth._tools.checks import require_response
 from formulasmooth._tools.marginal.averages import Averages, FunctionAverages, Scenario, SmootherAverages
+from formulasmooth._tools.marginal.levels import factor_columns
 from formulasmooth._tools.marginal.means import cautions, method_lines
 
 # A local slope's weights on the responses, per sd of the predictor, are rounding error below this total.
@@ -175,12 +176,11 @@ def _effects(scenario: Scenario, averages: Averages, name: str) -> Iterator[Aver
 
 def _means(scenario: Scenario, averages: Averages, name: str, values: Sequence[float]) -> Iterator[Matrix]:
     """The average of the mean with a column set to each of these values."""
-    settings, state = scenario.settings, scenario.settings.state
-    place = _plain_columns(settings, name)
-    if place and not (averages.form.absorbed or state.predictor.separated or scenario.fixed):
-        examples = example_rows(settings[name].values.astype(np.intp))
-        codings = state.points(scenario.rows.take(examples))[:][:, place]
-        yield from averages.plain_means(place, codings)
+    settings = scenario.settings
+    if name not in scenario.fixed and (
+        factor := factor_columns(settings, scenario.rows, averages.form, name)
+    ):
+        yield from (_without_empty(found, averages, scenario) for found in averages.level_means(factor))
         return
     for value in values:
         changed = Scenario(settings, {**scenario.fixed, name: value})

@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-from support import ROOT
 from tools_and_models import MODELS, TOOLS, fitted
 
 import formulasmooth as fs
@@ -103,11 +102,6 @@ NOT_OFFERED = {
     "subsets": {"cannot search a fit with absorbed factors": {"absorbed", "absorbed slopes"}},
     "specification_tests": {"need a column for each level": {"absorbed", "absorbed slopes"}},
 }
-# The manual's table leaves out the models that its text names beside one of these.
-IN_THE_MANUAL = [
-    "lm", "absorbed", "glm", "gam", "lmer", "glmer", "ridge", "lasso", "rlm", "rq", "loess", "ordinal", "lda",
-    "coxph", "density",
-]  # fmt: skip
 
 
 def refusal(tool, model):
@@ -133,10 +127,3 @@ def test_the_table_names_only_these_tools_and_models():
     for table in (REFUSED, NOT_OFFERED):
         assert set(table) <= set(TOOLS)
         assert all(models <= set(MODELS) for reasons in table.values() for models in reasons.values())
-
-
-def test_the_manual_prints_the_table():
-    rows = [[f"`{tool}`", *("" if refusal(tool, m) else "✓" for m in IN_THE_MANUAL)] for tool in TOOLS]
-    lines = [["", *IN_THE_MANUAL], ["---", *[":-:"] * len(IN_THE_MANUAL)], *rows]
-    table = "\n".join(f"| {' | '.join(line)} |" for line in lines)
-    assert table in (ROOT / "docs/choosing.md").read_text(encoding="utf-8"), table

@@ -58,7 +58,7 @@ class GlmFit(BasisFit):
 
     Hat values and ``smoother_matrix`` belong to the weighted least squares problem at the maximum, which is
     on the link scale. Tests use z for the binomial, Poisson and negative binomial families, and t for the
-    others. Clustered tests use t for every family.
+    others. Clustered tests use t for every family, unless factors are absorbed.
     """
 
     _glance_names = (*GLANCE, "deviance", "null_deviance", "dispersion")

@@ -54,6 +54,7 @@ def test_page_examples_run_and_print_what_they_show(page, capsys):
     scope = {"__name__": "__main__"}
     for code, shown in EXAMPLE.findall(page.read_text("utf-8")):
         exec(compile(code, label(page), "exec"), scope)
+        plt.close("all")
         printed = capsys.readouterr().out
         if shown:
             assert printed.split() == shown.split()

@@ -72,6 +72,19 @@ def test_the_readme_lists_every_page():
     assert [page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in readme] == []
 
 
+def test_the_sidebar_groups_the_vignettes_as_their_readme_does():
+    sections = (ROOT / "vignettes/README.md").read_text("utf-8").split("\n## ")[1:]
+    trees = (ROOT / "docs/index.md").read_text("utf-8").split(":caption: ")[1:]
+
+    def groups(parts):
+        found = {part.splitlines()[0]: re.findall(r"[(/](\d\d_\w+)", part) for part in parts}
+        return {heading: names for heading, names in found.items() if names}
+
+    assert groups(trees) == groups(sections)
+    listed = sorted(name for names in groups(trees).values() for name in names)
+    assert listed == sorted(script.stem for script in ROOT.glob("vignettes/[0-9]*.py"))
+
+
 def test_the_api_reference_lists_every_public_name():
     listed = re.findall(r"^   (\w+)\S*$", (ROOT / "docs/api.md").read_text("utf-8"), re.MULTILINE)
     assert set(fs.__all__) - set(listed) == set()

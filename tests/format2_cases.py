@@ -51,10 +51,12 @@ def cases():
     groups, pairs, levels = grouped(), binary(120, 6, -2, 4, 1), many_levels(9000, 201)
     nested = surface(480).assign(a=np.arange(480) // 4, b=np.arange(480) // 2)
     nested["y"] += np.sin(nested["a"]) + np.cos(nested["b"] ** 2)
+    moved = nested.assign(a=np.where(nested.index % 20, nested["a"], nested["a"][::-1]))
     for file, data, fit in [
         ("dask_lm.fit", groups, fs.lm("y ~ x + I(2 * x)", partitioned(groups))),
         ("glmer_quadrature.fit", pairs, fs.glmer("y ~ x + (1 | group)", pairs)),
         ("lmer_nested_without_rows.fit", nested, fs.lmer("y ~ x + (1 | a) + (1 | b)", nested)),
+        ("lmer_sparse_without_rows.fit", moved, fs.lmer("y ~ x + (1 | a) + (1 | b)", moved)),
         ("lm_large_factor_without_rows.fit", levels, fs.lm("y ~ x + factor(a)", levels)),
     ]:
         yield file, fit, data.iloc[[0, 7, -2]]

@@ -1,5 +1,6 @@
 """Absorbed factors, and an ordinary factor of many levels."""
 
+import warnings
 from functools import partial
 
 import numpy as np
@@ -38,7 +39,39 @@ def instrumented_panel(n: int, firms: int) -> pd.DataFrame:
     return data.assign(v=v, z=data["z"] + v + error, y=data["y"] - v)
 
 
+def counts(n: int, firms: int) -> pd.DataFrame:
+    """Counts that are so small that some firms have only zeros."""
+    data = panel(n, firms)
+    return data.assign(y=np.random.default_rng(1).poisson(np.exp(data["y"] / 4 - 1)))
+
+
+def poisson_with_fereg(data: pd.DataFrame) -> object:
+    import fereg
+
+    return fereg.fepois(TWO_WAY, data=data, vcov={"CRV1": "firm"}).tidy()
+
+
+def with_separation(data: pd.DataFrame) -> object:
+    with warnings.catch_warnings(category=fs.FitWarning, action="ignore"):
+        return report(fs.glm("y ~ x + factor(firm)", data, "poisson"))
+
+
 JOBS = [
+    Job(
+        "Poisson with two absorbed factors, 1e6 rows, clustered",
+        partial(counts, 1_000_000, 100_000),
+        lambda data: fs.glm(TWO_WAY, data, "poisson").tidy(cluster="firm"),
+        {
+            "fereg": Python(poisson_with_fereg, "fereg"),
+            "fixest": R(f"coeftable(fepois({TWO_WAY}, d, cluster = ~firm))", ("fixest",), THREADS),
+        },
+        1.5,
+    ),
+    Job(
+        "Poisson with `factor(id)`, 2e4 rows, 3,000 levels, some all zero",
+        partial(counts, 20_000, 3000),
+        with_separation,
+    ),
     Job(
         "an instrument and two absorbed factors, 1e6 rows, clustered, with the summary",
         partial(instrumented_panel, 1_000_000, 100_000),

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 import formulasmooth as fs
-from benchmarks.harness import Job, Python, R
+from benchmarks.harness import Job, Python, R, report
 
 
 def slopes(n: int, groups: int) -> pd.DataFrame:
@@ -34,6 +34,15 @@ def nested() -> pd.DataFrame:
     return pd.DataFrame({"y": y, "x": x, "school": room // 5, "room": room})
 
 
+def movers(n: int = 100_000, share: float = 0.01) -> pd.DataFrame:
+    """Pupils of five rows, four to a school. A share of the rows are at another school."""
+    rng, schools = np.random.default_rng(0), n // 20
+    pupil, x = np.arange(n) // 5, rng.normal(size=n)
+    school = np.where(rng.random(n) < share, rng.integers(schools, size=n), pupil // 4)
+    y = x + rng.normal(size=schools)[school] + rng.normal(size=n // 5)[pupil] + rng.normal(size=n)
+    return pd.DataFrame({"y": y, "x": x, "g": pupil, "h": school, "success": (y > 0).astype(int)})
+
+
 def grouped_counts() -> pd.DataFrame:
     rng, n = np.random.default_rng(0), 50_000
     g, x = rng.integers(1000, size=n), rng.normal(size=n)
@@ -41,10 +50,15 @@ def grouped_counts() -> pd.DataFrame:
     return pd.DataFrame({"g": g, "x": x, "y": rng.negative_binomial(2, 2 / (2 + mu))})
 
 
-def with_glmm(data: pd.DataFrame) -> Any:
-    import glmm
+def by_glmm(text: str, family: str = "gaussian") -> Python:
+    """It only fits: it has no summary and no hat values."""
 
-    return glmm.fit(data, INTERCEPTS, "negativebinomial")
+    def fit(data: pd.DataFrame) -> Any:
+        import glmm
+
+        return glmm.fit(data, text, family)
+
+    return Python(fit, "glmm")
 
 
 def with_mixedlm(text: str, data: pd.DataFrame) -> Any:
@@ -76,6 +90,7 @@ def two_factors(name: str, data: Callable[[], pd.DataFrame], text: str) -> Job:
     peers = {
         "lme4": R(f"lmer({text}, d)", ("lme4",)),
         "mixedlm": Python(partial(with_mixedlm, text), "mixedlm"),
+        "glmm": by_glmm(text),
     }
     return Job(name, data, partial(fs.lmer, text), peers, 2)
 
@@ -93,6 +108,20 @@ JOBS = [
     two_factors("`lmer`, crossed, 75,000 rows, 3,000 x 1,100 levels", crossed, CROSSED),
     two_factors("`lmer`, nested, 2e5 rows, 25,000 in 5,000 levels", nested, NESTED),
     Job(
+        "`lmer`, 1e5 rows, 20,000 pupils in 5,000 schools, 1% of rows at another",
+        movers,
+        lambda data: report(fs.lmer(CROSSED, data)),
+        {"lme4": R(f"lmer({CROSSED}, d)", ("lme4",))},
+        2,
+    ),
+    Job(
+        "`lmer`, `(x \\| g)`, 1e6 rows, with summary and hat values",
+        partial(slopes, 10**6, 10**4),
+        lambda data: report(fs.lmer(SLOPES, data)),
+        {"glmm": by_glmm(SLOPES)},
+        1,
+    ),
+    Job(
         "`lmer`, `(x \\| g)`, 1e6 rows, 1e4 groups",
         partial(slopes, 10**6, 10**4),
         partial(fs.lmer, SLOPES),
@@ -106,14 +135,18 @@ JOBS = [
         "logistic `glmer`, 1e5 rows, 1e3 groups",
         partial(slopes, 10**5, 1000),
         partial(fs.glmer, LOGISTIC),
-        {"lme4": R(f"glmer({LOGISTIC}, d, binomial)", ("lme4",)), "gpboost": Python(with_gpboost, "gpboost")},
+        {
+            "lme4": R(f"glmer({LOGISTIC}, d, binomial)", ("lme4",)),
+            "gpboost": Python(with_gpboost, "gpboost"),
+            "glmm": by_glmm(LOGISTIC, "binomial"),
+        },
         2,
     ),
     Job(
         "negative binomial `glmer`, 5e4 rows, 1e3 groups, with summary",
         grouped_counts,
         lambda data: str(fs.glmer(INTERCEPTS, data, "negative_binomial").summary()),
-        {"glmm": Python(with_glmm, "glmm")},
+        {"glmm": by_glmm(INTERCEPTS, "negativebinomial")},
         2,
     ),
 ]

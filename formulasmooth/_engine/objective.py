@@ -16,7 +16,7 @@ import numpy as np
 from formulasmooth._base import Matrix, Positions, R, Vector, blocks, cached, dot, each, fieldwise
 from formulasmooth._engine.rows import LARGEST_SUM, POOL_WIDTH
 from formulasmooth._families.density import Density, RowFamily
-from formulasmooth._numerics import BlockColumns, CrossProducts, Elimination, penalised_products
+from formulasmooth._numerics import BlockColumns, CrossProducts, Elimination, products_of
 
 BLOCK_ROWS = 16384  # a family's temporary arrays then stay in the processor's cache
 WHOLE_ROWS = 4 * BLOCK_ROWS  # with no more, blocks save less than it costs to gather their values
@@ -162,7 +162,7 @@ class ResponseRows:
             deviance, blocks = -2 * float(own.log.sum()), self.dense_information(own.information)
         if not (math.isfinite(deviance) and np.abs(blocks[0]).max(initial=0) < LARGEST_SUM):
             return None
-        products = self.groups and penalised_products(self.groups, own.information[0, 0])
+        products = self.groups and products_of(self.groups, own.information[0, 0])
         return Summed(deviance, self.gradient(own.score), *blocks, products or None)
 
     def spreads(self, root: Matrix) -> list[Matrix]:
@@ -248,7 +248,6 @@ class QuadraticObjective:
     @classmethod
     def of(cls, rows: ResponseRows, origin: Vector, unit: float) -> Self:
         sums = cast(Summed, rows.sums(origin))
-        sums = sums._replace(products=cast(CrossProducts, sums.products).for_reuse())
         return cls(origin, sums, group_products(rows, rows.weights), unit)
 
     def at(self, coefficients: Vector) -> Summed | None:

@@ -16,11 +16,10 @@ from formulasmooth._families import Family
 from formulasmooth._families.saturated import Saturated, saturated
 from formulasmooth._numerics import QRFactor, Solution, origin, unshift
 from formulasmooth._smoothing import LeastSquares
+from formulasmooth._smoothing.basis import VANISHING
 
 P = TypeVar("P", bound="Problem")
 SmootherRows = tuple[Points, Vector, Vector]  # the points, their weights and the response
-
-VANISHING = 1e-200  # a separated row's working weight is zero, but a smoother divides by its weights
 
 
 class Separation(NamedTuple):

@@ -96,7 +96,10 @@ class GlmSubmodels(Submodels):
     def _estimate(self, columns: Positions) -> Estimate:
         if self._centre and np.array_equal(columns, self._columns):
             return self._centre
-        return self._best_moves.get(columns.tobytes()) or self.likelihood.fit(columns, self._centre)
+        return self._best_moves.get(columns.tobytes()) or self.refit(columns)
+
+    def refit(self, columns: Positions) -> Estimate:
+        return self.likelihood.fit(columns, self._centre)
 
     def _centred_on(self, columns: Positions) -> Estimate:
         """As in R, a model's theta is estimated when it becomes the centre, and held for its neighbours."""

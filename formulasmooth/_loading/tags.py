@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import csr_array
+from scipy.sparse import block_array, csr_array
 
-from formulasmooth._base import Deferred, Undefined, held_warnings, warn
+from formulasmooth._base import Deferred, Undefined, cached, held_warnings, warn
 from formulasmooth._engine.mixed.uncertainty import Satterthwaite, Variances
 from formulasmooth._families import Family, JointFamily, Link
 from formulasmooth._families.censored import SurvivalFamily
@@ -22,8 +22,11 @@ from formulasmooth._formula.functions import factors, operators, splines, surviv
 from formulasmooth._models.absorbed.large_factor import FactorCoding, FactorPredictor
 from formulasmooth._models.absorbed.state import AbsorbedPredictor, AbsorbedSolution
 from formulasmooth._models.lasso.model import Validated
-from formulasmooth._numerics import CoupledProducts, CrossProducts, Knots
-from formulasmooth._numerics.nested import NestedProducts
+from formulasmooth._numerics import CoupledProducts, CrossProducts, Elimination, Knots
+from formulasmooth._numerics.elimination import block_diagonal
+from formulasmooth._numerics.group_columns import spans_of
+from formulasmooth._numerics.products import SparseProducts
+from formulasmooth._numerics.sparsity import Sparsity, pairs_of
 from formulasmooth._report import AnovaTable, Leverage
 from formulasmooth._saving import codec
 from formulasmooth._saving.codec import Record
@@ -115,6 +118,36 @@ def products(shapes: Any, first: Any, link: Any, rest: Any) -> CrossProducts:
     return (NestedProducts if nested else CrossProducts)(shapes, first, link, rest)
 
 
+class NestedProducts(CrossProducts):
+    """Some files hold nested factors in turn: ``rest`` is then cross-products too."""
+
+    @cached
+    def flattened(self) -> SparseProducts:
+        whole, spans = _upper_blocks(self), spans_of(self.shapes)
+        pairs = zip(pairs_of(spans), pairs_of(self.shapes), strict=True)
+        meetings = [np.array(whole[own].tocoo().coords) // [[a[1]], [b[1]]] for own, (a, b) in pairs]
+        sparsity = Sparsity.among(self.shapes, meetings)
+        first = [whole[i.ravel(), j.ravel()].reshape(i.shape) for i, j in sparsity.entries()]
+        link, rest = np.split(whole[:, spans[-1].stop :].toarray(), [spans[-1].stop])
+        return SparseProducts(self.shapes, first, link, rest, sparsity)
+
+    def factorise(self, penalty: Any, scales: Any, singular: bool) -> Elimination:
+        return self.flattened.factorise(penalty, scales, singular)
+
+
+def _upper_blocks(own: Any) -> csr_array:
+    if not isinstance(own, CrossProducts):
+        return csr_array(own)
+    top = [block_diagonal(own.first), csr_array(own.link)]
+    return block_array([top, [None, _upper_blocks(own.rest)]], format="csr")
+
+
+def _has_its_cells(own: SparseProducts) -> bool:
+    held = own.sparsity.shapes, [blocks.shape for blocks in own.first]
+    is_whole = len(own.link) == spans_of(own.shapes)[-1].stop
+    return is_whole and held == (own.shapes, [rows.shape for rows, _ in own.sparsity.entries()])
+
+
 def absorbed_solution(*parts: Any) -> AbsorbedSolution:
     """From all its fields but the elimination, which the cross-products give."""
     fields = dict(zip(ABSORBED_FIELDS.split(), parts, strict=True))
@@ -176,6 +209,8 @@ PREDICTORS = [
     Record("variances", Variances),
     Record("satterthwaite", Satterthwaite),
     Record("coupled_products", CoupledProducts, "shapes rest", join=CoupledProducts.of),
+    Record("sparse_products", SparseProducts, backed=_has_its_cells),
+    Record("sparsity", Sparsity, "shapes cells"),
     Record("cross_products", CrossProducts, "shapes first link rest", _split_products, products),
     Record("sparse", csr_array, "data indices indptr shape", join=sparse),
     Record("absorbed_predictor", AbsorbedPredictor),

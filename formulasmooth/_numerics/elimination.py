@@ -12,16 +12,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf, dpotri, dpotrs, dpstrf
 
-from formulasmooth._base import Matrix, Positions, Vector, blocks, cached
+from formulasmooth._base import Matrix, Vector, blocks, cached
+from formulasmooth._numerics.cholesky import REDUNDANT, SPARSE_SHARE, DenseCholesky
 from formulasmooth._numerics.group_columns import BlockColumns, GroupColumns, spans_of, split
 
 SMALL_LINK = 2**16  # entries. So small a matrix is quicker dense, however few of them are filled
-SPARSE_SHARE = 0.05  # a sparse product costs some 400 times as much for each pair of entries as BLAS does
 CHUNK_NUMBERS = 2**18  # entries of the inverse's off-diagonal block that are held at once, to stay in cache
-MOST_PAIRS = 64  # for each entry of a sparse link, so that their table stays linear in the rows
-REDUNDANT = 1e-10  # a column is redundant if the others leave less than this share of its sum of squares
 
 
 def cross_products(columns: BlockColumns, weights: Vector | None = None) -> "CrossProducts":
@@ -35,28 +32,23 @@ def cross_products(columns: BlockColumns, weights: Vector | None = None) -> "Cro
     for j, (group, own) in enumerate(zip(others, spans, strict=True)):
         at = np.arange(own.start, own.stop).reshape(group.levels, group.width)
         rest[at[:, :, None], at[:, None, :]] = group.squares(weights)
-        rest[own, end:] = _with_dense(group, weighted)
+        rest[own, end:] = with_dense(group, weighted)
         for other, theirs in zip(others[j + 1 :], spans[j + 1 :], strict=True):
             rest[own, theirs] = _with_group(group, other, weights, sparse=False)
         rest[own.stop :, own] = rest[own, own.stop :].T
     filled = len(columns) * first.width * sum(group.width for group in others)
     sparse = first.size * end > max(SMALL_LINK, filled / SPARSE_SHARE)
-    link = first_link(columns, weights, weighted, sparse)
+    parts = [*(_with_group(first, other, weights, sparse) for other in others), with_dense(first, weighted)]
+    if sparse:
+        from scipy.sparse import csr_array, hstack
+
+        link = hstack([csr_array(part) for part in parts], format="csr")
+    else:
+        link = _joined([part for part in parts if part.size] or parts, axis=1)
     return CrossProducts(columns.shapes, first.squares(weights), link, rest)
 
 
-def first_link(columns: BlockColumns, weights: Vector | None, weighted: Matrix, sparse: bool) -> Any:
-    """The first factor's cross-products with the other columns. ``weighted`` is ``W X``."""
-    first, *others = columns.groups
-    parts = [*(_with_group(first, other, weights, sparse) for other in others), _with_dense(first, weighted)]
-    if not sparse:
-        return _joined([part for part in parts if part.size] or parts, axis=1)
-    from scipy.sparse import csr_array, hstack
-
-    return hstack([csr_array(part) for part in parts], format="csr")
-
-
-def _with_dense(group: GroupColumns, weighted: Matrix) -> Matrix:
+def with_dense(group: GroupColumns, weighted: Matrix) -> Matrix:
     out = np.empty((group.size, weighted.shape[1]))
     for j, column in enumerate(weighted.T):
         out[:, j] = group.sums(column).ravel()
@@ -107,33 +99,9 @@ class CrossProducts:
     """``C' W C`` in three parts. There are m columns after the first factor's."""
 
     shapes: tuple[tuple[int, int], ...]
-    first: Matrix  # (levels, k, k)
+    first: Any  # (levels, k, k)
     link: Any  # (levels * k, m): an array, or a sparse one if few of its entries are filled
     rest: Any  # (m, m): an array or, from a saved file, perhaps a sparse one
-    pairs: Any = None  # (levels, m * m), sparse: half of each outer product of a row of the link with itself
-
-    def for_reuse(self) -> "CrossProducts":
-        """The same products, to be eliminated at many scales.
-
-        With one column for a level, a scale only reweights the rows of the link. A table of their outer
-        products then stands in for each sparse product, at a tenth of its cost.
-        """
-        link = self.link
-        if isinstance(link, np.ndarray) or self.shapes[0][1] > 1:
-            return self
-        sizes = np.diff(link.indptr).astype(np.intp)
-        ends = np.append(0, np.cumsum(sizes * (sizes + 1) // 2))
-        if ends[-1] > MOST_PAIRS * link.nnz:
-            return self
-        # Each entry is paired with those of its row up to itself.
-        entries, m = np.arange(link.nnz), link.shape[1]
-        counts = entries - np.repeat(link.indptr[:-1], sizes) + 1
-        own = np.cumsum(counts) - 1
-        others = np.arange(ends[-1]) - np.repeat(own - entries, counts)
-        values = np.repeat(link.data, counts) * link.data[others]
-        values[own] /= 2
-        places = np.repeat(link.indices.astype(np.intp) * m, counts) + link.indices[others]
-        return replace(self, pairs=type(link)((values, places, ends), shape=(len(sizes), m * m)))
 
     def eliminate(
         self, penalty: Vector | float = 0.0, scales: Sequence[Matrix] | None = None
@@ -144,52 +112,31 @@ class CrossProducts:
         is the identity. With no penalty, redundant columns after the first factor's get a coefficient of 0.
         A penalty for each of the factors' columns may be zero for those that need none to be determined.
         """
-        scales, own, link = self.eliminate_first(penalty, scales)
-        if self.pairs is None:
-            schur = self.rest - as_array(link.T @ link)
-        else:
-            half = (self.pairs.T @ np.square(own.ravel() * scales[0].item())).reshape(self.rest.shape)
-            schur = self.rest - half
-            schur -= half.T
+        scales = tuple(np.eye(k) for _, k in self.shapes) if scales is None else tuple(scales)
+        return self.factorise(
+            np.broadcast_to(penalty, sum(map(math.prod, self.shapes))), scales, not np.any(penalty)
+        )
+
+    def factorise(self, penalty: Vector, scales: tuple[Matrix, ...], singular: bool) -> "Elimination":
+        """``eliminate``, with a penalty for each of the factors' columns."""
+        size, k = self.link.shape[0], len(scales[0])
+        first = congruent(self.first, scales[0], scales[0]) + penalty[:size].reshape(-1, k, 1) * np.eye(k)
+        own = inverse_roots(first, REDUNDANT if singular else 0)
+        if not own.diagonal(axis1=1, axis2=2).all() and (not singular or self.first[:, 0, 0].min() < 0):
+            raise np.linalg.LinAlgError("A level's penalised information is not positive.")
+        link = _by_level(own @ scales[0].T, self.link)
+        schur = self.rest - as_array(link.T @ link)
         for side in schur, schur.T:
             _rescale(side, self.shapes[1:], [scale.T for scale in scales[1:]])
-        penalised = np.arange(sum(levels * k for levels, k in self.shapes[1:]))
-        schur[penalised, penalised] += self.later_penalty(penalty)
-        kept = None
-        if not len(schur):
-            root = schur
-        elif np.any(penalty):
-            root, failed = dpotrf(schur.T, lower=True, overwrite_a=True)
-            if failed:
-                raise np.linalg.LinAlgError("The penalised cross-products are not positive definite.")
-        else:
-            root, kept = _pivoted_root(schur, np.sqrt(self.rest.diagonal()))
-        return Elimination(self.shapes, scales, own, link, root, kept, self.pairs)
-
-    def later_penalty(self, penalty: Vector | float) -> Vector | float:
-        """The part of a penalty that is on the factors after the first."""
-        return penalty[self.link.shape[0] :] if isinstance(penalty, np.ndarray) else penalty
-
-    def eliminate_first(self, penalty: Vector | float, scales: Any) -> tuple[tuple[Matrix, ...], Matrix, Any]:
-        """The ``scales``, ``own`` and ``link`` of the ``Elimination``."""
-        scales = tuple(np.eye(k) for _, k in self.shapes) if scales is None else tuple(scales)
-        size = self.link.shape[0]
-        k = len(scales[0])
-        first = penalty[:size].reshape(-1, k, 1) if isinstance(penalty, np.ndarray) else penalty
-        penalised = np.any(penalty)
-        own = inverse_roots(
-            _congruent(self.first, scales[0]) + first * np.eye(k), 0 if penalised else REDUNDANT
-        )
-        if not own.diagonal(axis1=1, axis2=2).all() and (penalised or self.first[:, 0, 0].min() < 0):
-            raise np.linalg.LinAlgError("A level's penalised information is not positive.")
-        return scales, own, _by_level(own @ scales[0].T, self.link)
+        schur[np.diag_indices(len(penalty) - size)] += penalty[size:]
+        rest = DenseCholesky.of(schur, self.rest.diagonal() if singular else None)
+        return Elimination(self.shapes, scales, own, link, rest)
 
 
-def _congruent(matrices: Matrix, scale: Matrix) -> Matrix:
-    """``scale' A scale`` for each of a stack of matrices, as one product."""
-    k = len(scale)
-    both = (scale[:, None, :, None] * scale[None, :, None, :]).reshape(k * k, k * k)
-    return (matrices.reshape(-1, k * k) @ both).reshape(matrices.shape)
+def congruent(matrices: Matrix, left: Matrix, right: Matrix) -> Matrix:
+    """``left' A right`` for each of a stack of matrices, as one product."""
+    both = (left[:, None, :, None] * right[None, :, None, :]).reshape(len(left) * len(right), -1)
+    return (matrices.reshape(-1, len(both)) @ both).reshape(matrices.shape)
 
 
 def inverse_roots(matrices: Matrix, redundant: float = REDUNDANT) -> Matrix:
@@ -225,48 +172,34 @@ def _rescale(matrix: Matrix, shapes: Sequence[tuple[int, int]], scales: Sequence
     return matrix
 
 
-def _pivoted_root(schur: Matrix, norms: Vector) -> tuple[Matrix, Positions]:
-    """The Cholesky factor of the columns that are not redundant, and those columns in its order."""
-    norms = np.where(norms > 0, norms, 1.0)
-    schur /= np.outer(norms, norms)
-    if schur.diagonal().max() <= REDUNDANT:  # LAPACK always takes the first pivot
-        return np.empty((0, 0)), np.empty(0, dtype=np.intp)
-    root, order, rank, _ = dpstrf(schur.T, tol=REDUNDANT, lower=True, overwrite_a=True)
-    kept = order[:rank].astype(np.intp) - 1
-    return np.asfortranarray(np.tril(root[:rank, :rank]) * norms[kept, None]), kept
-
-
 @dataclass(frozen=True, eq=False)
 class Elimination:
     """The block Cholesky factor of M. Its unknowns u give the coefficients of C as ``T u``."""
 
     shapes: tuple[tuple[int, int], ...]
     scales: tuple[Matrix, ...]
-    own: Matrix  # (levels, k, k): the inverse of each level's lower Cholesky factor
+    own: Any  # (levels, k, k): the inverse of each level's lower Cholesky factor
     link: Any  # ``own T' link``, with its columns not yet scaled
-    root: Matrix  # the lower Cholesky factor of the Schur complement
-    kept: Positions | None  # the columns of the Schur complement that ``root`` has, unless it has all
-    pairs: Any = None  # those of the cross-products, which are neither scaled nor cut
+    rest: DenseCholesky  # of the Schur complement
+
+    @property
+    def pivots(self) -> Vector:
+        """The diagonal of the Cholesky factor, with zeros for redundant columns."""
+        own = self.own.diagonal(axis1=1, axis2=2)
+        return np.append(1 / np.where(own > 0, own, np.inf), self.rest.pivots)
 
     @property
     def rank(self) -> int:
-        return int(np.count_nonzero(self.own.diagonal(axis1=1, axis2=2))) + len(self.root)
-
-    def log_pivots(self) -> Vector:
-        """The logarithm of each column's entry on the diagonal of the Cholesky factor. It needs a penalty."""
-        return np.append(-np.log(self.own.diagonal(axis1=1, axis2=2)), self._later_log_pivots())
-
-    def _later_log_pivots(self) -> Vector:
-        return np.log(self.root.diagonal())
+        return int(np.count_nonzero(self.pivots))
 
     def log_determinant(self) -> float:
-        """``log det M``."""
-        return 2 * float(self.log_pivots().sum())
+        """``log det M``. It needs a penalty."""
+        return 2 * float(np.log(self.pivots).sum())
 
     def without_last(self, count: int) -> "Elimination":
         """The factor of M without some of the dense columns, from the end. It needs a penalty."""
-        kept = slice(len(self.root) - count)
-        return replace(self, link=self.link[:, kept], root=np.asfortranarray(self.root[kept, kept]))
+        size = self.rest.size - count
+        return replace(self, link=self.link[:, :size], rest=self.rest.leading(size)) if count else self
 
     def scaled(self, u: Matrix, transposed: bool = False) -> Matrix:
         """``T u`` or ``T' u``."""
@@ -278,37 +211,18 @@ class Elimination:
         top = _by_level(self.own, columns[:size])
         shapes, scales = self.shapes[1:], self.scales[1:]
         rest = columns[size:] - _rescale(self.link.T @ top, shapes, [scale.T for scale in scales])
-        if len(bottom := self.solve_rest(rest)):
+        if len(bottom := self.rest.solve(rest)):
             top -= self.link @ _rescale(bottom.copy(), shapes, scales)
         return np.vstack([_by_level(self.own.mT, top), bottom]).reshape(right.shape)
-
-    def solve_rest(self, right: Matrix) -> Matrix:
-        """The solution of the Schur complement's equations."""
-        kept, out = slice(None) if self.kept is None else self.kept, np.zeros(right.shape)
-        if len(self.root):
-            out[kept] = dpotrs(self.root, right[kept], lower=True)[0]
-        return out
 
     def coefficients(self, sums: Matrix) -> Matrix:
         """The coefficients of C, given ``C' W y``."""
         return self.scaled(self.solve(self.scaled(sums, transposed=True)))
 
     @cached
-    def rest_inverse(self) -> Matrix:
-        """The (m, m) block of ``inv(M)`` for the columns after the first factor's."""
-        inverse = dpotri(self.root, lower=True)[0] if len(self.root) else self.root
-        inverse = inverse + inverse.T
-        inverse[np.diag_indices(len(inverse))] /= 2
-        if self.kept is None:
-            return inverse
-        out = np.zeros((self.link.shape[1],) * 2)
-        out[np.ix_(self.kept, self.kept)] = inverse
-        return out
-
-    @cached
     def rest_covariance(self) -> Matrix:
-        """That block of ``T inv(M) T'``."""
-        out = self.rest_inverse.copy()
+        """The (m, m) block of ``T inv(M) T'`` for the columns after the first factor's."""
+        out = self.rest.inverse.copy()
         for side in out, out.T:
             _rescale(side, self.shapes[1:], self.scales[1:])
         return out
@@ -342,10 +256,6 @@ class Elimination:
         k = self.shapes[0][1]
         first = (np.eye(k) - self.own.mT @ self.own).sum(axis=0)
         later = [(np.eye(own.shape[1]) - own).sum(axis=0) for own in self._later_blocks()]
-        if self.pairs is not None:
-            cut = math.isqrt(self.pairs.shape[1]) - self.link.shape[1]
-            forms = 2 * (self.pairs @ np.pad(self.rest_covariance, (0, cut)).ravel())
-            return [first - forms @ np.square(self.own.ravel() ** 2 * self.scales[0].item()), *later]
         link = _by_level(self.own.mT, self.link)
         rows = [link] if k == 1 else [link[a::k] for a in range(k)]
         for a in range(k):
@@ -356,7 +266,7 @@ class Elimination:
 
     def _later_blocks(self) -> list[Matrix]:
         positions, _ = split(np.arange(self.link.shape[1]), self.shapes[1:])
-        return [self.rest_inverse[at[:, :, None], at[:, None, :]] for at in positions]  # type: ignore[index]
+        return [self.rest.inverse[at[:, :, None], at[:, None, :]] for at in positions]  # type: ignore[index]
 
     def unit_variances(self, rows: BlockColumns) -> Vector:
         """``c' T inv(M) T' c`` for each row c, old or new. Times the weights, these are the hat values."""
@@ -377,7 +287,7 @@ class Elimination:
                 if order is None or ordered is None:
                     ordered = first.codes[order := np.argsort(first.codes)]
                 which = order[slice(*np.searchsorted(ordered, [part.start, part.stop]))]
-            some, own, across = first.take(which), _congruent(own, scale.T), 2 * scale @ across
+            some, own, across = first.take(which), congruent(own, scale.T, scale.T), 2 * scale @ across
             some, their_dense = some._replace(codes=some.codes - part.start), dense[which]
             for a in range(first.width):
                 total = some.times(own[:, a])

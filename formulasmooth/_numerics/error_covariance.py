@@ -71,7 +71,7 @@ class ErrorCovariance:
     def whitened_columns(self, columns: BlockColumns) -> BlockColumns:
         """Every series must lie within one level of each factor, so that a row keeps its levels."""
         groups = tuple(group._replace(values=self.whitened(group.held())) for group in columns.groups)
-        return BlockColumns(groups, self.whitened(columns.dense))
+        return BlockColumns(groups, self.whitened(columns.dense), like=columns)
 
     def blocks(self, rows: Positions) -> Matrix:
         """For a stack of sets of rows, each set's block of V."""

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from formulasmooth._base import Matrix, Positions, Vector, require_memory
+from formulasmooth._base import Matrix, Positions, Vector, cached, require_memory
+from formulasmooth._numerics.sparsity import Sparsity
 
 DENSE_COPIES = 6  # of the dense block: the products, their scaled copy, the factor, its inverse and scratch
 NARROW = 8  # so few columns are quicker to add up one at a time than by a sparse product
@@ -77,13 +78,17 @@ class GroupColumns(NamedTuple):
             out += self.weighted(a, effects[:, a].take(self.codes, axis=0).T)
         return out.T
 
-    def squares(self, weights: Vector | None) -> Matrix:
-        """The diagonal blocks of ``Z' W Z``, of shape (levels, k, k)."""
-        out = np.empty((self.levels, self.width, self.width))
+    def squares(self, weights: Vector | None, other: "GroupColumns | None" = None) -> Matrix:
+        """The diagonal blocks of ``Z' W Z``, of shape (levels, k, k), or those with another's values."""
+        right = other or self
+        out = np.empty((self.levels, self.width, right.width))
         for a in range(self.width):
             left = self.weighted(a, weights)
-            for b in range(a + 1):
-                out[:, a, b] = out[:, b, a] = np.bincount(self.codes, self.weighted(b, left), self.levels)
+            for b in range(right.width):
+                known = other is None and b < a
+                out[:, a, b] = (
+                    out[:, b, a] if known else np.bincount(self.codes, right.weighted(b, left), self.levels)
+                )
         return out
 
     def take(self, rows: Any) -> "GroupColumns":
@@ -96,6 +101,7 @@ class BlockColumns:
 
     groups: tuple[GroupColumns, ...]
     dense: Matrix  # (n, p), best in Fortran order; p may be 0
+    like: "BlockColumns | None" = None  # columns with the same levels in each row, whose sparsity is shared
 
     def __len__(self) -> int:
         return len(self.dense)
@@ -126,10 +132,18 @@ class BlockColumns:
         """``C' y``."""
         return np.concatenate([*(group.sums(y).ravel() for group in self.groups), y @ self.dense])
 
+    @cached
+    def sparsity(self) -> Sparsity | None:
+        """That of the factors' cross-products, if it is worth using."""
+        return (
+            self.like.sparsity if self.like else Sparsity.of(self.shapes, [own.codes for own in self.groups])
+        )
+
     def require_memory(self, remedy: str) -> None:
-        """Refuse, before any work, columns whose dense block cannot be held."""
-        size = sum(group.size for group in self.groups[1:]) + self.dense.shape[1]
-        what = f"A dense block of the {size:,} columns outside the largest grouping factor"
+        """Refuse, before any factorisation, columns whose dense block cannot be held."""
+        size = self.sparsity.pattern.dense if self.sparsity else sum(group.size for group in self.groups[1:])
+        size += self.dense.shape[1]
+        what = f"A dense block of {size:,} columns outside the largest grouping factor"
         require_memory(DENSE_COPIES * size**2, what, remedy)
 
     def grouped(self) -> list[tuple[GroupColumns, int, Positions]]:

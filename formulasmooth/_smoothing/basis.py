@@ -11,6 +11,7 @@ from formulasmooth._numerics.qr import QRFactor, each_block, occupied, reduce, r
 from formulasmooth._smoothing.covariance import Scores
 from formulasmooth._smoothing.protocol import Smoother, Sweep, Where, altered
 
+VANISHING = 1e-200  # a separated row's working weight is zero, but a smoother divides by its weights
 RELATION_TOLERANCE = 1e-5  # of the size of its terms. Rounded data keep a relation only so well
 TRIANGLE_PANEL = 128  # columns: few enough to follow a diagonal, and enough for a quick matrix product
 MOST_THINNED = 2**24  # entries of a sample of the model matrix, which is held whole; they take 130 MB

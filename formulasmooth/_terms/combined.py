@@ -10,8 +10,7 @@ import numpy as np
 
 from formulasmooth._base import Error, Mask, Vector
 from formulasmooth._formula import DesignRows
-from formulasmooth._numerics import BlockColumns, GroupColumns, spans_of
-from formulasmooth._numerics.elimination import cross_products
+from formulasmooth._numerics import BlockColumns, GroupColumns, products_of, spans_of
 from formulasmooth._terms.additive import BasisPoints, PenalisedTerm
 from formulasmooth._terms.bases.build import Eliminated
 from formulasmooth._terms.grouped import Layout, MixedBasis, Rotation
@@ -100,9 +99,8 @@ def _redundant(layout: Layout, dummies: dict[int, GroupColumns], used: Mask) -> 
     """The penalty on each effect. On an absorbed level that the others determine, it sets the effect to 0."""
     columns = BlockColumns(tuple(dummies.values()), np.empty((len(used), 0)))
     columns.require_memory("Absorb fewer levels, or give a factor a random term in which another is nested.")
-    factor = cross_products(columns, used.astype(float)).eliminate()
-    later = np.isin(np.arange(factor.link.shape[1]), [] if factor.kept is None else factor.kept)
+    factor = products_of(columns, used.astype(float)).eliminate()
     spans = spans_of(layout.shapes)
     out = np.ones(spans[-1].stop)
-    out[np.r_[tuple(spans[j] for j in dummies)]] = ~np.append(factor.own > 0, later)
+    out[np.r_[tuple(spans[j] for j in dummies)]] = factor.pivots == 0
     return out

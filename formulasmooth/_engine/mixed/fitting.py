@@ -17,7 +17,7 @@ from formulasmooth._engine.mixed.profiled import NO_MAXIMUM, CorrelatedProfile, 
 from formulasmooth._engine.mixed.quadrature import BLOCK, QuadratureDeviance, approximation_error
 from formulasmooth._engine.mixed.uncertainty import Curvature
 from formulasmooth._formula import RandomTerm
-from formulasmooth._numerics import BlockColumns, outermost, split
+from formulasmooth._numerics import BlockColumns, split
 from formulasmooth._smoothing import recalled
 from formulasmooth._terms.grouped import LEAST_SD, ZERO_SD, Layout, MixedBasis, written
 
@@ -68,10 +68,7 @@ def optimum_of(criterion: GroupedDeviance, basis: MixedBasis, extras: Vector) ->
 
 def require_dense_block(columns: BlockColumns) -> None:
     """Refuse grouping factors whose dense block the memory cannot hold."""
-    outermost(columns).require_memory(
-        "Only the largest grouping factor, and those that it is nested in, may have any number of levels. "
-        "Drop or coarsen one of the others."
-    )
+    columns.require_memory("So many of their levels are crossed. Drop or coarsen one of the smaller factors.")
 
 
 def _search(criterion: GroupedDeviance, basis: MixedBasis, extras: Vector) -> Candidate:

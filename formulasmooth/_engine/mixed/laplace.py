@@ -20,8 +20,7 @@ from formulasmooth._engine.mixed.descent import Candidate
 from formulasmooth._engine.mixed.profiled import ROUNDING
 from formulasmooth._engine.objective import ResponseRows
 from formulasmooth._families import Density, Family
-from formulasmooth._numerics import BlockColumns, Elimination, GroupColumns, by_factor, split
-from formulasmooth._numerics.nested import penalised_products
+from formulasmooth._numerics import BlockColumns, Elimination, GroupColumns, by_factor, products_of, split
 from formulasmooth._terms import Layout, PrincipalAxes
 
 MODE_TOLERANCE = 1e-7  # in conditional standard deviations; the determinant inherits an error of this size
@@ -108,7 +107,7 @@ class LaplaceDeviance:
         own = self.rows.density(eta)
         if not math.isfinite(deviance := dot(u, u) - 2 * own.log.sum()):
             return None
-        factor, exact = damped_factor(penalised_products(random, own.information[0, 0]), self.layout, scales)
+        factor, exact = damped_factor(products_of(random, own.information[0, 0]), self.layout, scales)
         gradient = factor.scaled(random.sums(own.score[0]), transposed=True) - u
         step = factor.solve(gradient)
         length = math.sqrt(abs(dot(step, gradient))) if exact else np.inf
@@ -122,7 +121,7 @@ class LaplaceDeviance:
         if near:
             information, changes = near.density.information[0], map(np.subtract, near.eta, fixed)
             sums = self.random.sums(sum(map(np.multiply, information, changes), near.density.score[0]))
-            factor = damped_factor(penalised_products(self.random, information[0]), self.layout, scales)[0]
+            factor = damped_factor(products_of(self.random, information[0]), self.layout, scales)[0]
             u = factor.solve(factor.scaled(sums, transposed=True))
         state_at = partial(self._state, scales, fixed)
         start = state_at(u) or state_at(0 * u)
@@ -157,7 +156,7 @@ class LaplaceDeviance:
         layout, random, own, observed = self.layout, self.random, mode.density, mode.factor
         factor, (weights, weight_slopes) = observed, self._weights(mode)
         if self.lme4 and not self.lme4.is_canonical:
-            factor = penalised_products(random, weights).eliminate(1.0, observed.scales)
+            factor = products_of(random, weights).eliminate(1.0, observed.scales)
 
         in_eta = factor.unit_variances(random) * weight_slopes  # the log-determinant's derivatives
         adjoint = observed.solve(observed.scaled(random.sums(in_eta[0]), transposed=True))

@@ -20,7 +20,7 @@ from formulasmooth._base import Deferred, Matrix, Vector, cached, dot
 from formulasmooth._engine.mixed.descent import Candidate
 from formulasmooth._families import EPS
 from formulasmooth._numerics import BlockColumns, CrossProducts, Elimination, ErrorCovariance, split
-from formulasmooth._numerics.nested import penalised_products
+from formulasmooth._numerics.products import products_of
 from formulasmooth._smoothing import Sweep, one_minus, recalled
 from formulasmooth._terms import Layout, PrincipalAxes
 
@@ -58,7 +58,7 @@ class ProfiledDeviance:
         """``C' W C``, ``C' W y``, ``y' W y`` and the sum of the logarithms of the weights."""
         weighted = self.y if self.weights is None else self.weights * self.y
         logs = 0.0 if self.weights is None else float(np.log(self.weights).sum())
-        products = penalised_products(self.columns, self.weights).for_reuse()
+        products = products_of(self.columns, self.weights)
         return products, self.columns.sums(weighted), dot(weighted, self.y), logs
 
     @property
@@ -90,7 +90,7 @@ class ProfiledDeviance:
         working = layout.working_effects(components, u, p)
         along = solved @ working
         information = working.T @ (working - factor.solve(working)) - np.outer(along, along) / squares
-        corner = slice(len(factor.root) - p, None)
+        corner = slice(factor.rest.size - p, None)
         return Candidate(
             components=components,
             extras=extras,
@@ -101,7 +101,7 @@ class ProfiledDeviance:
             extra_slopes=extras,
             directions=np.empty((0, 0)),
             information=information / dispersion,
-            solution=Profile(factor.scaled(solved), dispersion, factor.root[corner, corner].copy()),
+            solution=Profile(factor.scaled(solved), dispersion, factor.rest.root[corner, corner].copy()),
         )
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from formulasmooth._base import Error, cached, each, listing, progress, require_memory, run, warn
 from formulasmooth._base.arrays import Mask, Matrix, Points, Positions, Vector
 from formulasmooth._formula import Design, DesignRows, Grouping
-from formulasmooth._numerics import REDUNDANT, CrossProducts, Elimination, QRFactor, reduce
+from formulasmooth._numerics import REDUNDANT, CrossProducts, Elimination, QRFactor, products_of, reduce
 from formulasmooth._numerics.elimination import block_diagonal, cross_products, inverse_roots
 from formulasmooth._numerics.group_columns import BlockColumns, GroupColumns, is_nested, split
 from formulasmooth._numerics.rank import Solution, column_norms, solve
@@ -28,6 +28,7 @@ PROBES = 4  # random vectors in the first search for redundant levels. Each late
 NULL_SHARE = 1e-5
 # With more levels than this outside the largest factor, conjugate gradients beat a dense Cholesky factor.
 DENSE_LEVELS = 2000
+FEW_LINKS = 4  # for each of those levels, from a level of the largest factor that has another one too
 THREADED_ROWS = 50_000  # with fewer rows, starting threads takes longer than they save
 # The effects come from normal equations, whose error can reach this share of a column's spread.
 EXPLAINED = 1e-8
@@ -141,18 +142,24 @@ class Absorber:
     def __init__(self, columns: BlockColumns, weights: Vector | None) -> None:
         self.columns, self.weights = columns, weights
         self.sizes = [group.size for group in columns.groups]
-        self.iterative = sum(self.sizes[1:]) > DENSE_LEVELS
+        later, sparsity = sum(self.sizes[1:]), columns.sparsity
+        # With many links, finding a sparse order would take longer than a solve, and leave as large a block.
+        self.is_sparse = bool(sparsity and sparsity.cells[1].shape[1] < self.sizes[0] + FEW_LINKS * later)
+        self.iterative = (sparsity.pattern.dense if sparsity and self.is_sparse else later) > DENSE_LEVELS
 
     def products(self) -> CrossProducts:
-        return cross_products(self.columns, self.weights)
+        return (products_of if self.is_sparse or self.iterative else cross_products)(
+            self.columns, self.weights
+        )
 
     @cached
     def elimination(self) -> Elimination:
         """The factor of ``C' W C``. If the fit is iterative, only hat values and variances need it."""
-        self.columns.require_memory(
-            "Hat values and the variances of predictions need it, but coefficients and their standard "
-            "errors do not. Leave those out, or absorb fewer levels."
-        )
+        if self.iterative:
+            self.columns.require_memory(
+                "Hat values and the variances of predictions need it, but coefficients and their standard "
+                "errors do not. Leave those out, or absorb fewer levels."
+            )
         return self.products().eliminate()
 
     @cached

@@ -18,6 +18,7 @@ from formulasmooth._models.absorbed.state import AbsorbedSmoother, AbsorbedSolut
 from formulasmooth._numerics import BlockColumns, GroupColumns, QRFactor, origin
 from formulasmooth._numerics.rank import Solution, column_norms, solve, unshift
 from formulasmooth._smoothing import LeastSquares, Smoother, Sweep, Where
+from formulasmooth._smoothing.basis import VANISHING
 from formulasmooth._state import BasisPredictor, Coefficients, InMemory, RegressionState, Workings
 from formulasmooth._state.fit import state_of, statistics_of
 from formulasmooth._state.normal import aliasing_limits, reduce_rows, sparse_order
@@ -75,6 +76,16 @@ class FactorCoding:
     shift: Vector
     totals: Vector  # the weight of each level
     solved: AbsorbedSolution
+    # The sign of each level's effect if that is infinite, as its total then is, and otherwise zero.
+    limits: Vector | None = None
+
+    @property
+    def directions(self) -> Matrix | None:
+        """That in which those effects grow. The reference's grows fastest, so that it has no tie."""
+        if self.limits is None:
+            return None
+        rates = self.limits * (1 + (np.arange(len(self.limits)) == self.reference))
+        return self.placed(rates[:, None], np.zeros((len(self.others), 1)))
 
     @property
     def reference(self) -> int | None:
@@ -132,13 +143,17 @@ class FactorPredictor(BasisPredictor):
     @classmethod
     def of(cls, names: Sequence[str], coding: FactorCoding, dispersion: float, df: float) -> Self:
         estimates = coding.placed(coding.solved.effects, coding.solved.estimates)
-        reported = Coefficients(names, unshift(estimates, coding.shift), unit_errors=coding.unit_errors())
+        values, errors, directions = unshift(estimates, coding.shift), coding.unit_errors(), coding.directions
+        if directions is not None:
+            values = np.where(directions[:, 0], np.copysign(np.inf, directions[:, 0]), values)
+        reported = Coefficients(names, values, unit_errors=np.where(np.isinf(values), np.nan, errors))
         return cls(
             coefficients=reported,
             shift=coding.shift,
             estimates=estimates,
             covariance=Deferred(lambda: math.sqrt(dispersion) * coding.root),
             df=df,
+            directions=directions,
             coding=coding,
             dispersion=dispersion,
         )
@@ -168,18 +183,25 @@ def other_columns(source: InMemory) -> OtherColumns | None:
     return OtherColumns(source.frame.rows, np.zeros(count), widest)
 
 
-def factor_least_squares(source: InMemory, points: OtherColumns) -> "FactorLeastSquares | None":
-    """The least squares smoother, or None if the other columns are close to being aliased."""
+def factor_least_squares(
+    source: InMemory, points: OtherColumns, limits: Vector | None = None
+) -> "FactorLeastSquares | None":
+    """The least squares smoother, or None if the other columns are close to being aliased.
+
+    ``limits`` are those of ``FactorCoding``, and the rows of their levels have no weight.
+    """
     frame, y, others = source.frame, source.response, points.positions
     absorber = Absorber(points.dummies(), frame.weights if frame.weighted else None)
     reduced = within(absorber, points[:][:, :-1], y[:, None], aliasing_limits(frame.design)[others])
     solution = reduced.solve()
     # A limit is the inverse of the relative error that the elimination may have left in its column.
     inaccurate = solution.condition > LARGEST_ERROR * reduced.limits.min(initial=np.inf)
-    if solution.rank < len(others) or inaccurate or absorber.rank < absorber.sizes[0]:
+    levels = absorber.rank + (0 if limits is None else np.count_nonzero(limits))
+    if solution.rank < len(others) or inaccurate or levels < absorber.sizes[0]:
         return None
-    quick = AbsorbedSmoother(replace(points, centre=reduced.centre), frame.weights, y, reduced, solution)
-    return FactorLeastSquares(source, points, quick)
+    weights = frame.weights if limits is None else np.maximum(frame.weights, VANISHING)
+    quick = AbsorbedSmoother(replace(points, centre=reduced.centre), weights, y, reduced, solution)
+    return FactorLeastSquares(source, points, quick, limits)
 
 
 def factor_state(workings: Workings, **given: Any) -> RegressionState:
@@ -208,14 +230,17 @@ class FactorLeastSquares(LeastSquares):
 
     relations = None
 
-    def __init__(self, source: InMemory, points: OtherColumns, quick: AbsorbedSmoother) -> None:
+    def __init__(self, source: InMemory, points: OtherColumns, quick: AbsorbedSmoother, limits: Any) -> None:
         Smoother.__init__(self, source.frame.rows, quick.weights)
         self.source = source
         self.quick = quick
         self.response = quick.response
         self.factor = LazyFactor(source)
         totals = quick.absorber.columns.groups[0].sums(quick.absorber.weights)[:, 0]
-        self.coding = FactorCoding(points.factor, points.positions, self.factor.shift, totals, quick.solved)
+        totals[totals == 0] = np.inf
+        self.coding = FactorCoding(
+            points.factor, points.positions, self.factor.shift, totals, quick.solved, limits
+        )
         self.estimates = self.coding.placed(quick.solved.effects, quick.solved.estimates)
 
     @cached

@@ -1,4 +1,4 @@
-"""Generalised linear models with absorbed factors, or with a large ordinary one, by Fisher scoring.
+"""Generalised linear models with absorbed factors, by Fisher scoring.
 
 At any coefficients the effects are maximised over first. The profile's information is that of the columns'
 residuals on the factors, so the iterations, profiles and submodels of an ordinary ``glm`` apply unchanged.
@@ -19,7 +19,6 @@ from formulasmooth._families import Family, NegativeBinomial
 from formulasmooth._families.joint import joint
 from formulasmooth._models.absorbed import absorber as absorption, perfect
 from formulasmooth._models.absorbed.absorber import Absorber, CodedRows, Within
-from formulasmooth._models.absorbed.large_factor import factor_least_squares, factor_state, other_columns
 from formulasmooth._models.absorbed.state import AbsorbedSmoother, absorbed_state
 from formulasmooth._models.solved import workings_of
 from formulasmooth._numerics import BlockColumns
@@ -295,36 +294,3 @@ def _state(source: InMemory, problem: AbsorbedProblem, estimate: Estimate) -> Re
     given = likelihood.given(source.n) | {"choices": {"fisher_steps": problem.fisher_steps}}
     workings = workings_of(source, MAXIMUM_LIKELIHOOD, smoother, likelihood=likelihood)
     return absorbed_state(workings, estimate.coefficients, **given)
-
-
-@dataclass(frozen=True, eq=False)
-class FactorLikelihood(GlmLikelihood):
-    """The problem has all the columns, and the estimate only those beside the large factor."""
-
-    def maximum(self) -> tuple[Scoring, Iterate]:
-        scoring = self.problem.scoring()
-        near = scoring.at_predictor(self.eta)
-        state = near and scoring.at(near.root @ near.effects)
-        assert state
-        return scoring, state
-
-
-def glm_by_elimination(source: InMemory, problem: GlmProblem) -> RegressionState | None:
-    """The fit, or None if there is no large factor, a column is nearly aliased or some rows are separated."""
-    if (points := other_columns(source)) is None:
-        return None
-    data = (points[:][:, :-1], problem.y, problem.weights, problem.offset, problem.trials)
-    limits = problem.limits[points.positions]
-    factors = points.dummies()
-    absorbed = AbsorbedProblem(problem.family, *data, intercept=False, limits=limits, factors=factors)
-    try:
-        found, estimate = maximise(absorbed)
-    except NotConverged:
-        return None
-    last = estimate.state.sums.collect()
-    working = replace(source.frame, y=last.eta + last.residuals, weights=last.weights, weighted=True)
-    if (smoother := factor_least_squares(InMemory(source.call, working), points)) is None:
-        return None
-    likelihood = FactorLikelihood(replace(problem, family=found.family), estimate)
-    workings = workings_of(source, MAXIMUM_LIKELIHOOD, smoother, likelihood=likelihood)
-    return factor_state(workings, **likelihood.given(source.n))

@@ -14,6 +14,7 @@ from formulasmooth._models.absorbed import absorber as absorption
 from formulasmooth._models.absorbed.absorber import Absorber, CodedRows, Within
 from formulasmooth._models.absorbed.marginal import OnEffects
 from formulasmooth._numerics import BlockColumns, CrossProducts, Elimination, GroupColumns, is_nested, split
+from formulasmooth._numerics.elimination import inverse_roots
 from formulasmooth._numerics.rank import Solution, column_norms
 from formulasmooth._smoothing import LeastSquares, Oblique, Smoother, Sweep, Where, linear_values
 from formulasmooth._smoothing.basis import RELATION_TOLERANCE
@@ -214,7 +215,8 @@ def effect_variances(absorber: Absorber, weights: Vector, meat: Vector, at: Bloc
     that factor's block, and G holds A's columns for the other factors. The vector t is the point's dummies of
     those factors, less their fit on the first. So one pass over the rows serves all the points.
     """
-    first, (size, *sizes), roots = absorber.columns.groups[0], absorber.sizes, absorber.elimination.own
+    first, (size, *sizes) = absorber.columns.groups[0], absorber.sizes
+    roots = inverse_roots(first.squares(weights))
     inverse, point = roots.mT @ roots, at.groups[0]
     own, variance = inverse @ first.squares(meat) @ inverse, np.zeros(len(at))
     if width := sum(sizes):

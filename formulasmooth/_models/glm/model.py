@@ -11,7 +11,8 @@ from formulasmooth._engine import maximise
 from formulasmooth._families import Family, read_response, with_parts
 from formulasmooth._families.names import family_named
 from formulasmooth._models.absorbed import OnGroupedParts, absorbing
-from formulasmooth._models.absorbed.scoring import absorbed_glm, glm_by_elimination
+from formulasmooth._models.absorbed.factor_glm import glm_by_elimination
+from formulasmooth._models.absorbed.scoring import absorbed_glm
 from formulasmooth._models.glm.overdispersion import dispersion_sums
 from formulasmooth._models.glm.result import GlmFit, poisson_limit_notes, separation_note, theta_curvature
 from formulasmooth._models.joint import JointModel, Maximum

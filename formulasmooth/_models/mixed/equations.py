@@ -14,7 +14,7 @@ from formulasmooth._engine.mixed.uncertainty import kenward_roger
 from formulasmooth._families import EPS
 from formulasmooth._models.mixed.errors import errors_of
 from formulasmooth._models.mixed.smoothers import PopulationSmoother
-from formulasmooth._numerics import Series, is_nested, penalised_products, split
+from formulasmooth._numerics import Series, is_nested, products_of, split
 from formulasmooth._smoothing import Scores
 from formulasmooth._state import FittedRows, InMemory, RegressionState, predictor_of
 from formulasmooth._state.equations import Equations, GroupEffects, Sandwich, SmootherEquations
@@ -130,8 +130,8 @@ class MarginalEquations(Equations):
             raise Error("The likelihood cannot be evaluated beside its maximum. Use fs.bootstrap.")
         mode, layout, scales = point.solution, criterion.layout, criterion.layout.scales(point.components)
         shares = -2 * mode.density.log
-        factor = penalised_products(criterion.random, mode.weights).eliminate(1.0, scales)
-        effects, pivots = mode.spherical, split(factor.log_pivots(), layout.shapes)[0]
+        factor = products_of(criterion.random, mode.weights).eliminate(1.0, scales)
+        effects, pivots = mode.spherical, split(np.log(factor.pivots), layout.shapes)[0]
         for group, scale, own, logs in zip(criterion.columns.groups, scales, effects, pivots, strict=True):
             terms = np.square(own).sum(axis=1) + 2 * logs.sum(axis=1)
             if criterion.points > 1:

@@ -12,7 +12,7 @@ from formulasmooth._engine.mixed.profiled import CorrelatedFit
 from formulasmooth._engine.mixed.uncertainty import Variances
 from formulasmooth._families import JointFamily
 from formulasmooth._formula import DesignRows, RandomTerm, Table
-from formulasmooth._numerics import CrossProducts, Elimination, by_factor, penalised_products, triangle_of
+from formulasmooth._numerics import CrossProducts, Elimination, by_factor, products_of, triangle_of
 from formulasmooth._numerics.group_columns import BlockColumns, is_nested, split
 from formulasmooth._smoothing import BasisSmoother, LeastSquares, Smoother, Sweep, Where
 from formulasmooth._state import FittedRows, GroupEffects, InMemory, RegressionState, in_place, new_weights
@@ -42,8 +42,8 @@ class GroupSmoother(Smoother):
     @cached
     def products(self) -> CrossProducts:
         if self.correlated:
-            return penalised_products(self.correlated.errors.whitened_columns(self.points), None)
-        return penalised_products(self.points, self.weights)
+            return products_of(self.correlated.errors.whitened_columns(self.points), None)
+        return products_of(self.points, self.weights)
 
     @cached
     def elimination(self) -> Elimination:

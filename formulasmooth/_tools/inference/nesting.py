@@ -10,8 +10,16 @@ import numpy as np
 from formulasmooth._base import Error, Matrix, Vector, fieldwise
 from formulasmooth._families import Family, JointFamily, Poisson
 from formulasmooth._formula import ModelFrame, Variable, frozen_frame
-from formulasmooth._numerics import QRFactor, Solution, column_norms, each_block, reduce, solve, unshift
-from formulasmooth._numerics.elimination import cross_products
+from formulasmooth._numerics import (
+    QRFactor,
+    Solution,
+    column_norms,
+    each_block,
+    products_of,
+    reduce,
+    solve,
+    unshift,
+)
 from formulasmooth._numerics.qr import merge
 from formulasmooth._smoothing import LeastSquares
 from formulasmooth._state import Feature, InMemory, RegressionState, TermTest, parts_of, predictor_of
@@ -113,7 +121,7 @@ def _random_within(small: RegressionState, large: RegressionState) -> bool:
         return not small.design.random
     inner, outer = (predictor_of(each).basis.groups(each.frame.rows) for each in (small, large))
     probe = inner.times(np.random.default_rng(0).normal(size=inner.shape[1]))
-    factor = cross_products(outer).eliminate(PROBE_PENALTY)
+    factor = products_of(outer, None).eliminate(PROBE_PENALTY)
     left = probe - outer.times(factor.coefficients(outer.sums(probe)))
     return bool(np.linalg.norm(left) <= PROBE_TOLERANCE * np.linalg.norm(probe))
 

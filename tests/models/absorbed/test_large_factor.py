@@ -97,8 +97,45 @@ def test_an_eliminated_glm_equals_the_ordinary_one(monkeypatch, tmp_path, formul
     assert str(pickle.loads(pickle.dumps(fit)).summary()) == str(fit.summary())
 
 
-def test_a_glm_with_a_level_of_zeros_still_reports_its_separation(monkeypatch):
+@pytest.mark.filterwarnings("ignore::formulasmooth.FitWarning")
+@pytest.mark.parametrize(
+    ("formula", "family"),
+    [
+        ("I(k * (id != 7) * (id != 9)) ~ x + g + factor(id) + offset(w)", "poisson"),
+        ("I(k * (id != 0)) ~ x + g + factor(id)", "quasipoisson"),
+        ("I(k * (id > 1)) ~ x + g + factor(id)", "negative_binomial"),
+        ("cbind(k * (id != 7), 9 * (id != 3)) ~ 0 + factor(id) + x + g", "binomial"),
+    ],
+)
+def test_levels_that_are_fitted_perfectly_are_eliminated_too(monkeypatch, tmp_path, formula, family):
+    plain, new = fs.glm(formula, COUNTS, family), COUNTS[:10].assign(x=0.5, id=range(10))
     monkeypatch.setattr(large_factor, "MANY_LEVELS", 20)
     with pytest.warns(fs.FitWarning, match="separation"):
-        fit = fs.glm("I(k * (id != 7)) ~ x + factor(id)", COUNTS, "poisson")
-    assert fit.coef["factor(id)7"] == -np.inf
+        fit = fs.glm(formula, COUNTS, family)
+    assert isinstance(state(fit).smoother, large_factor.FactorLeastSquares)
+    assert list(np.isinf(fit.coef)) == list(np.isinf(plain.coef))
+    either = ["factor(id)1"] * ("id > 1" in formula)  # the ratio of two means of zero has no sign
+    for result in (
+        lambda f: f.tidy().drop(either),
+        lambda f: [f.aic, f.deviance, f.null_deviance, f.dispersion, f.edf, f.df_residual],
+        lambda f: f.influence().select_dtypes("number"),
+        lambda f: f.vcov(),
+        lambda f: f.vcov(cov="HC1"),
+        lambda f: f.tidy(cluster="g")["std_error"],
+        lambda f: f.predict(new, interval="confidence"),
+        lambda f: f.predict(new, type="link"),
+        lambda f: f.predict(new, interval="confidence", robust=True),
+        lambda f: f.dfbetas(),
+        lambda f: f.confint().drop(either),
+        fs.drop1,
+        fs.anova,
+        lambda f: fs.step(f).aic,
+        lambda f: fs.linear_hypothesis(f, "x = 0").select_dtypes("number"),
+        lambda f: fs.contrasts(f, "g", at={"id": [4, 5, 6]}).select_dtypes("number"),
+        lambda f: fs.slopes(f, "x").select_dtypes("number"),
+    ):
+        assert_allclose(result(fit), result(plain), rtol=1e-5, atol=1e-8)
+    for rows in (True, False):
+        fit.save(path := tmp_path / f"{rows}.zip", rows=rows)
+        assert_allclose(fs.load(path).predict(new), plain.predict(new), rtol=1e-6)
+        assert_allclose(fs.load(path).coef, fit.coef)

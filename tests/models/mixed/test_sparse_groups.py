@@ -1,4 +1,4 @@
-"""Nested factors of many levels, which are eliminated in turn, give the fit of one dense block."""
+"""Factors that are nested or nearly so have a sparse factor, which gives the fit of one dense block."""
 
 import tracemalloc
 
@@ -8,13 +8,14 @@ import pytest
 from numpy.testing import assert_allclose
 
 import formulasmooth as fs
-from formulasmooth._numerics import nested
+from formulasmooth._numerics import products, sparsity
 
 
-def pupils(schools):
+def pupils(schools, movers):
     rng = np.random.default_rng(0)
     room = rng.integers(3 * schools, size=12 * schools)
     school, x = room // 3, rng.normal(size=len(room))
+    school[:movers] = rng.integers(schools, size=movers)
     mean = x * rng.normal(1, 0.5, schools)[school] + rng.normal(size=schools)[school] + np.sin(room)
     columns = {"room": room, "school": school, "x": x, "y": mean + rng.normal(size=len(room))}
     return pd.DataFrame(columns).assign(passed=lambda data: data["y"] > 0)
@@ -34,25 +35,27 @@ def numbers(fit, new):
         lambda data: fs.glmer("passed ~ x + (1 | school) + (1 | room)", data, "binomial"),
     ],
 )
-def test_the_fit_is_that_of_the_dense_block_and_is_saved(model, monkeypatch, tmp_path):
-    data = pupils(130)
+@pytest.mark.parametrize("movers", [0, 60])
+def test_the_fit_is_that_of_the_dense_block_and_is_saved(model, movers, monkeypatch, tmp_path):
+    data = pupils(130, movers)
     new = data.head(6).assign(school=[0, 1, 2, 3, 999, 5])
     fit = model(data)
-    assert isinstance(fit._state.smoother.elimination, nested.NestedElimination)
+    assert isinstance(fit._state.smoother.elimination, products.SparseElimination)
     got, hat = numbers(fit, new), fit.hatvalues
     fit.save(tmp_path / "fit", rows=False)
     how = {"interval": "confidence", "new_levels": True}
     assert_allclose(fs.load(tmp_path / "fit").predict(new, **how), fit.predict(new, **how), rtol=1e-9)
-    monkeypatch.setattr(nested, "MANY_COLUMNS", np.inf)
+    monkeypatch.setattr(sparsity, "MANY_COLUMNS", np.inf)
     dense = model(data)
     assert_allclose(got, numbers(dense, new), rtol=1e-5, atol=1e-8)
     assert_allclose(hat, dense.hatvalues, rtol=1e-6)
 
 
-def test_memory_is_linear_in_the_outer_levels():
-    data = pupils(4000)
+@pytest.mark.parametrize("movers", [0, 500])
+def test_memory_is_linear_in_the_outer_levels(movers):
+    data = pupils(4000, movers)
     tracemalloc.start()
-    str(fs.lmer("y ~ x + (1 | school / room)", data).summary())
+    str(fs.lmer("y ~ x + (1 | school) + (1 | room)", data).summary())
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 8 * 4000**2 / 2

@@ -1,0 +1,133 @@
+"""The cross-products of any grouping factors, in the form that is quickest to eliminate.
+
+Real groups are seldom exactly nested or randomly crossed, so the block of the factors is often sparse even
+after the largest is eliminated. Levels that are all coupled cannot be eliminated one by one, so they are one
+dense block after a factor with no levels.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg.lapack import dtrtri
+
+from formulasmooth._base import Matrix, Vector, cached
+from formulasmooth._numerics.cholesky import DenseCholesky
+from formulasmooth._numerics.elimination import (
+    CrossProducts,
+    Elimination,
+    by_factor,
+    congruent,
+    cross_products,
+    with_dense,
+)
+from formulasmooth._numerics.group_columns import BlockColumns, GroupColumns, split
+from formulasmooth._numerics.sparsity import Sparsity, pairs_of
+
+
+def products_of(columns: BlockColumns, weights: Vector | None) -> CrossProducts:
+    """``C' W C``. Weights of None are ones."""
+    sparsity = columns.sparsity
+    if columns.groups and not sparsity:
+        return cross_products(columns, weights)
+    weighted = columns.dense if weights is None else columns.dense * weights[:, None]
+    if not sparsity:
+        return CoupledProducts.of((), columns.dense.T @ weighted)
+    pairs = zip(pairs_of(columns.groups), sparsity.of_rows, sparsity.cells, strict=True)
+    first = [
+        GroupColumns(codes, cells.shape[1], a.values).squares(weights, b) for (a, b), codes, cells in pairs
+    ]
+    link = np.vstack([with_dense(group, weighted) for group in columns.groups])
+    return SparseProducts(columns.shapes, first, link, columns.dense.T @ weighted, sparsity)
+
+
+class CoupledProducts(CrossProducts):
+    """All of it is in ``rest``."""
+
+    @classmethod
+    def of(cls, shapes: tuple[tuple[int, int], ...], block: Matrix) -> "CoupledProducts":
+        return cls(shapes, np.empty((0, 1, 1)), np.empty((0, len(block))), block)
+
+    def eliminate(self, penalty: Vector | float = 0.0, scales: Sequence[Matrix] | None = None) -> Elimination:
+        padded = CrossProducts(((0, 1), *self.shapes), self.first, self.link, self.rest)
+        eliminated = padded.eliminate(penalty, None if scales is None else [np.eye(1), *scales])
+        return CoupledElimination(**vars(eliminated))
+
+
+class CoupledElimination(Elimination):
+    """What it gives for each factor leaves out that first one."""
+
+    def inverse_blocks(self) -> list[Matrix]:
+        return self._later_blocks()
+
+    def explained(self) -> list[Matrix]:
+        return super().explained()[1:]
+
+    def covariance_root(self) -> Matrix:
+        """A root of ``T inv(M) T'``."""
+        return self.scaled(dtrtri(self.rest.root, lower=True)[0].T)
+
+    def unit_variances(self, rows: BlockColumns) -> Vector:
+        first = GroupColumns(np.empty(0, dtype=np.intp), 0)
+        return super().unit_variances(BlockColumns((first, *rows.groups), rows.dense))
+
+
+@dataclass(frozen=True, eq=False)
+class SparseProducts(CrossProducts):
+    """``first`` has the blocks of all the factors' cells, and ``link`` and ``rest`` only dense columns."""
+
+    sparsity: Sparsity
+
+    def factorise(self, penalty: Vector, scales: tuple[Matrix, ...], singular: bool) -> "SparseElimination":
+        sparsity, pattern = self.sparsity, self.sparsity.pattern
+        values = np.zeros(pattern.start + pattern.dense**2)
+        for places, blocks, pair in zip(sparsity.places, self.first, pairs_of(scales), strict=True):
+            values[places] = congruent(blocks, *pair)
+        for places, own in zip(sparsity.own_places, split(penalty, self.shapes)[0], strict=True):
+            values[places.diagonal(axis1=1, axis2=2)] += own
+        groups = pattern.factorise(values, singular)
+        link = by_factor([scale.T for scale in scales], self.shapes, self.link)
+        regression = groups.solve(link) if link.size else link
+        rest = DenseCholesky.of(self.rest - link.T @ regression)
+        return SparseElimination(self.shapes, scales, groups, regression, rest, sparsity)
+
+
+@dataclass(frozen=True, eq=False)
+class SparseElimination(Elimination):
+    """``own`` is the sparse factor of all the groups, and ``link`` the dense columns' regression on them."""
+
+    sparsity: Sparsity
+
+    @property
+    def pivots(self) -> Vector:
+        return np.append(self.own.pivots, self.rest.pivots)
+
+    def solve(self, right: Matrix) -> Matrix:
+        top, bottom = np.split(right, [len(self.link)])
+        bottom = self.rest.solve(bottom - self.link.T @ top)
+        return np.concatenate([self.own.solve(top) - self.link @ bottom, bottom])
+
+    @cached
+    def _dense_root(self) -> Matrix:
+        """A root of what the dense columns add to the inverse of the groups' block."""
+        root = np.linalg.inv(self.rest.root).T
+        return np.vstack([-self.link @ root, root])
+
+    def inverse_blocks(self) -> list[Matrix]:
+        pairs = zip(self.sparsity.own_places, split(self._dense_root, self.shapes)[0], strict=True)
+        return [self.own.inverse[places] + np.einsum("lap,lbp->lab", root, root) for places, root in pairs]
+
+    def explained(self) -> list[Matrix]:
+        return [(np.eye(own.shape[1]) - own).sum(axis=0) for own in self.inverse_blocks()]
+
+    def unit_variances(self, rows: BlockColumns) -> Vector:
+        spread = rows.times(self.scaled(self._dense_root))
+        out = np.einsum("ij,ij->i", spread, spread)
+        groups = zip(rows.groups, self.scales, strict=True)
+        values = np.vstack([scale.T @ group.held().T for group, scale in groups])
+        columns = [at for _, _, at in rows.grouped()]
+        for a, b in pairs_of(range(len(columns))):
+            products = values[a] * values[b] * (1 if a == b else 2)
+            used = np.flatnonzero(products)  # a row with a new level has no entry to look for
+            out[used] += products[used] * self.own.inverse_at(columns[a][used], columns[b][used])
+        return out

@@ -106,6 +106,7 @@ print(f"by e / (1 - h): {fit.residuals[48] / (1 - fit.hatvalues[48]):.4f}")
 
 # %% [markdown]
 # Cook's distance combines the two, and measures how far all the fitted values move when a row is left out.
+# Beside it, `rstandard` is the residual in units of its own standard deviation.
 
 # %%
 rows = cars.join(fit.influence()[["hat", "rstandard", "cooks_distance"]])
@@ -123,11 +124,9 @@ rows.loc[[0, 22, 48]].round(3)
 anscombe = fs.datasets.load("anscombe")
 quartet = {i: fs.lm(f"y{i} ~ x{i}", anscombe) for i in (1, 2, 3, 4)}
 
-pd.DataFrame(
-    [[*each.coef, each.sigma, each.r_squared] for each in quartet.values()],
-    index=list(quartet),
-    columns=["intercept", "slope", "sigma", "r_squared"],
-).round(2)
+for i, each in quartet.items():
+    intercept, slope = each.coef
+    print(f"set {i}: y = {intercept:.2f} + {slope:.2f} x, sigma {each.sigma:.2f}, R² {each.r_squared:.2f}")
 
 # %%
 _, axes = plt.subplots(2, 2, figsize=(8, 5.5), sharex=True, sharey=True)
@@ -136,12 +135,14 @@ for each, ax in zip(quartet.values(), axes.flat, strict=True):
 
 # %% [markdown]
 # Only the first is a line with noise. The second is a curve, the third has an outlier, and in the fourth one
-# point sets the slope. The diagnostics of the rows tell the last two from the first.
+# point sets the slope. The largest of each diagnostic over the rows tells the last two from the first.
 
 # %%
-pd.DataFrame(
-    {i: each.influence()[["hat", "rstandard", "cooks_distance"]].abs().max() for i, each in quartet.items()}
-).T.add_prefix("largest ").round(2)
+largest = {}
+for i, each in quartet.items():
+    measures = each.influence()[["hat", "rstandard", "cooks_distance"]]
+    largest[f"set {i}"] = measures.abs().max()
+pd.DataFrame(largest).round(2)
 
 # %% [markdown]
 # The outlier of the third set has a Cook's distance above 1. In the fourth, the lone point has a hat value of

@@ -92,10 +92,12 @@ grid = pd.DataFrame({"x": np.linspace(0, 1, 500)})
 
 def errors(fit, truth, sigma):
     at_each = fs.bias_variance(fit, truth, sigma, at=grid)
-    return at_each.assign(bias=at_each["bias"] ** 2).mean().rename({"bias": "squared bias"})
+    at_each["squared bias"] = at_each["bias"] ** 2
+    return at_each[["squared bias", "variance", "mse"]].mean()
 
 
-(1e6 * pd.DataFrame({name: errors(each, ripple, 0.1) for name, each in rivals.items()})).round()
+exact = pd.DataFrame({name: errors(each, ripple, 0.1) for name, each in rivals.items()})
+(1e6 * exact).round()
 
 # %% [markdown]
 # The true form has no bias, and still loses by a wide margin. A second coefficient costs about

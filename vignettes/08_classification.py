@@ -67,6 +67,8 @@ table = fs.compare(**fits, test=test)
 table[["edf", "error_rate", "loocv", "test_error"]].round(3)
 
 # %% [markdown]
+# `error_rate` is on the training rows, `loocv` leaves each out in turn, and `test_error` is on the new ones.
+#
 # The lines are too stiff, and miss the bend in the middle. 1-NN builds an island around every stray point, so
 # it is perfect in training and the worst on new rows. 15-NN follows the Bayes boundary, and comes within half
 # a percentage point of its error. Leave-one-out error sees through 1-NN, but 200 rows are too few for it to
@@ -118,4 +120,5 @@ for cut in (0.5, 0.2):
     print(f"cut at {cut}: {missed} missed, {alarms} false alarms, cost {4 * missed + alarms}")
 
 # %% [markdown]
-# Every row here came with its class. [Clusters](16_clusters.ipynb) asks what can be found without them.
+# Next, [choosing a model](14_choosing.ipynb) picks among many predictors. Every row here came with its class,
+# and [clusters](16_clusters.ipynb) asks what can be found without them.

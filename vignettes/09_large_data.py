@@ -114,4 +114,5 @@ folder.cleanup()
 
 # %% [markdown]
 # This ran on Dask's threads. To use a cluster, create a `distributed.Client` first, and change nothing else.
-# `fs.ridge` works on partitions too. [docs/ecosystem.md](../docs/ecosystem.md) lists what does and does not.
+# `fs.ridge`, `fs.glm` and `fs.gam` work on partitions too. [The manual](../docs/ecosystem.md) lists what does
+# and does not.

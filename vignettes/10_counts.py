@@ -22,7 +22,8 @@ print(poisson.summary())
 
 # %% [markdown]
 # Every term looks certain. But the residual deviance is twelve times its degrees of freedom, where the two
-# should be about equal, and the first note at the foot says so.
+# should be about equal, and the first note at the foot says so. The extra zeros of the second note are
+# another sign of the same thing.
 #
 # ## Two remedies
 #
@@ -132,3 +133,7 @@ ax.legend();
 
 # %%
 binomial.tidy(cluster="herd").round(3)
+
+# %% [markdown]
+# Each later period still has clearly lower odds than the first. A [mixed model](12_mixed.ipynb) would go
+# further, and estimate how much the herds differ.

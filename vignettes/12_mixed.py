@@ -13,7 +13,8 @@ import formulasmooth as fs
 
 chicks = fs.datasets.load("chickweight")
 chicks = chicks[chicks["Time"] <= 12]
-chicks.groupby("Chick").size().value_counts().rename_axis("weighings").to_frame("chicks")
+weighings = chicks["Chick"].value_counts()  # R: table(chicks$Chick)
+print(f"{len(weighings)} chicks, of which {sum(weighings == 7)} were weighed all seven times")
 
 # %% [markdown]
 # ## Three amounts of pooling
@@ -30,7 +31,8 @@ fits = {
     "partial": fs.lmer("log(weight) ~ Time + (Time | Chick)", chicks),
     "none": fs.lm("log(weight) ~ Time * factor(Chick)", chicks),
 }
-pd.DataFrame({name: {"edf": fit.edf, "sigma": fit.sigma} for name, fit in fits.items()}).T.round(3)
+for name, fit in fits.items():
+    print(f"{name:8}  edf {fit.edf:5.1f}  residual sd {fit.sigma:.3f}")
 
 # %% [markdown]
 # One line costs 2 degrees of freedom, and fifty cost 100. The mixed model has a line for each chick too,
@@ -77,10 +79,15 @@ mixed.plot("random_effects");
 
 # %%
 by_diet = ". ~ . + Time:factor(Diet)"
-tests = {name: fs.drop1(fits[name].update(by_diet)).iloc[-1] for name in ("complete", "partial")}
-pd.DataFrame(tests).loc[["f", "p_value"]].map("{:.3g}".format)
+fs.drop1(fits["complete"].update(by_diet))
+
+# %%
+fs.drop1(mixed.update(by_diet))
 
 # %% [markdown]
+# Diet changes the rate of growth by either test. But F falls from 56 to 12 once the chicks, and not the
+# weighings, count as the evidence.
+#
 # ## A known chick, or a new one
 #
 # A prediction for a chick that the model has seen is much sharper than one for a new chick.
@@ -88,7 +95,9 @@ pd.DataFrame(tests).loc[["f", "p_value"]].map("{:.3g}".format)
 
 # %%
 new = pd.DataFrame({"Time": 12, "Chick": [35, 99]}, index=["chick 35", "a new chick"])
-np.exp(mixed.predict(new, new_levels=True, interval="prediction")[["fit", "lower", "upper"]]).round()
+log_weight = mixed.predict(new, new_levels=True, interval="prediction")
+grams = np.exp(log_weight[["fit", "lower", "upper"]])
+grams.round()
 
 # %%
 for held_out, groups in {"rows": None, "chicks": "Chick"}.items():
@@ -104,14 +113,16 @@ for held_out, groups in {"rows": None, "chicks": "Chick"}.items():
 # pooling, and none is printed.
 
 # %%
-states = fs.datasets.load("fatalities").assign(rate=lambda d: 10_000 * d["fatal"] / d["pop"])
+states = fs.datasets.load("fatalities")
+states["rate"] = 10_000 * states["fatal"] / states["pop"]
 panel = {
     "pooled": fs.lm("rate ~ beertax", states),
     "random states": fs.lmer("rate ~ beertax + (1 | state)", states),
     "fixed states": fs.lm("rate ~ beertax | state", states),
     "fixed states and years": fs.lm("rate ~ beertax | state + year", states),
 }
-pd.DataFrame({name: {"slope": f.coef["beertax"], "edf": f.edf} for name, f in panel.items()}).T.round(2)
+for name, fit in panel.items():
+    print(f"{name:22}  slope {fit.coef['beertax']:5.2f}  edf {fit.edf:4.1f}")
 
 # %% [markdown]
 # Pooled, higher taxes go with *more* deaths, because the states that tax beer most differ in other ways.
@@ -121,4 +132,10 @@ pd.DataFrame({name: {"slope": f.coef["beertax"], "edf": f.edf} for name, f in pa
 # A state's errors are correlated from year to year, so cluster them.
 
 # %%
-panel["fixed states and years"].tidy(cluster="state").round(3)
+panel["fixed states and years"].tidy(cluster="state", level=0.95)
+
+# %% [markdown]
+# So do beer taxes save lives? A dollar more on a case goes with 0.64 fewer deaths per 10,000, where the mean
+# rate is 2. That would be a large effect, but the limits run from 1.36 fewer to 0.08 more, and p = 0.08.
+# These data suggest a benefit without establishing it, and they do not show that there is none. A state that
+# raises its tax may also change other laws, which the fixed effects do not allow for.

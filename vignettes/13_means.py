@@ -61,7 +61,7 @@ for wool in "AB":
 # %%
 children = fs.datasets.load("kyphosis")
 risk = fs.glm("Kyphosis ~ Age + I(Age^2) + Number + Start", children, family="binomial")
-risk.tidy().round(4)
+risk.tidy()
 
 # %% [markdown]
 # These are changes in log odds, and the two for age cannot be read apart. An average slope is a change in

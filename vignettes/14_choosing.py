@@ -14,9 +14,15 @@ import formulasmooth as fs
 
 hitters = fs.datasets.load("hitters").dropna()
 full = fs.lm("Salary ~ .", hitters)
-fs.vif(full).iloc[:, 0].nlargest(4).round().to_frame()
+inflation = fs.vif(full)
+inflation.nlargest(4, "gvif")[["gvif"]].round()
 
 # %% [markdown]
+# These are the four largest *variance inflation factors*. Each says how many times larger a coefficient's
+# variance is than it would be if its column were unrelated to the others. The `g` of `gvif` is for
+# "generalised", as it also serves a term of several columns. Career hits, `CHits`, follows so closely from
+# the other career totals that its variance is 500 times as large, and its standard error 22 times.
+#
 # ## Best subsets
 #
 # There are half a million subsets of 19 terms. Branch and bound finds the best of each size without fitting
@@ -24,13 +30,18 @@ fs.vif(full).iloc[:, 0].nlargest(4).round().to_frame()
 
 # %%
 best = fs.subsets(full)
-best.loc[1:7, ["terms", "cp", "bic"]].round(1)
+for size in range(1, 8):
+    print(size, best.loc[size, "terms"])
+
+# %% [markdown]
+# The models are not nested: career runs batted in, `CRBI`, is the best single term, and is absent from the
+# best seven. Each term lowers the residual sum of squares, so to choose a size we need a criterion that
+# charges for terms. Mallows's Cp and BIC should be low, and adjusted R-squared high.
 
 # %%
 best.plot();
 # %% [markdown]
-# BIC keeps 6 terms, Cp 10 and adjusted R-squared 11. The models are not nested: career runs batted in,
-# `CRBI`, is the best single term, and is absent from the best seven. `best.model("bic")` gives a fit.
+# BIC keeps 6 terms, Cp 10 and adjusted R-squared 11. `best.model("bic")` gives a fit.
 #
 # ## Shrinking
 #
@@ -50,7 +61,8 @@ lasso.plot("tuning");
 
 # %%
 simple = lasso.update(penalty="cv1se")
-simple.coef[simple.coef != 0].round(2).to_frame()
+kept = simple.coef[simple.coef != 0]
+kept.round(2)
 
 # %% [markdown]
 # There are no p-values: the same data chose these columns and shrank them.
@@ -64,7 +76,9 @@ simple.coef[simple.coef != 0].round(2).to_frame()
 # %%
 def errors(fits):
     """The cross-validated mean squared error of each fit, by its edf."""
-    return pd.Series([fs.cross_validate(fit).attrs["overall"] for fit in fits], [fit.edf for fit in fits])
+    mse = [fs.cross_validate(fit).attrs["overall"] for fit in fits]
+    edf = [fit.edf for fit in fits]
+    return pd.Series(mse, index=edf)
 
 
 sizes = [1, 2, 4, 6, 8, 10, 13, 19]
@@ -92,14 +106,16 @@ ax.legend();
 
 # %%
 fits = {"all terms": full, "BIC": best.model("bic"), "Cp": best.model("cp"), "ridge": ridge, "lasso": lasso}
-scores = pd.DataFrame({name: fs.cross_validate(fit) for name, fit in fits.items()})
-gaps = scores.sub(scores["all terms"], axis=0)
-edf = {name: round(fit.edf, 1) for name, fit in fits.items()}
-pd.DataFrame(
-    {"edf": edf, "mse": scores.mean().round(-2), "gap": gaps.mean().round(-2), "its se": gaps.sem().round(-2)}
-)
+baseline = fs.cross_validate(full) / 1000  # the mean squared error in each of ten folds, in thousands
+print("procedure   edf    mse   gap  its se")
+for name, fit in fits.items():
+    mse = fs.cross_validate(fit) / 1000
+    gap = mse - baseline
+    print(f"{name:9} {fit.edf:5.1f} {mse.mean():6.1f} {gap.mean():5.1f} {gap.sem():7.1f}")
 
 # %% [markdown]
+# `gap` is a procedure's error less that of all the terms, fold by fold. No gap exceeds its standard error.
+#
 # No procedure clearly beats least squares on all the terms: with 263 rows, 20 coefficients are not many. What
 # selection buys here is a shorter story at about the same error. It buys accuracy when the columns are
 # nearly as many as the rows, so we keep 40 players to learn from, and test on the rest.
@@ -107,13 +123,17 @@ pd.DataFrame(
 # %%
 few = hitters.sample(40, random_state=0)
 small = full.update(data=few)
-fs.compare(
+rest = hitters.drop(few.index)
+table = fs.compare(
     all_terms=small,
     bic=fs.subsets(small).model("bic"),
     ridge=ridge.update(data=few),
     lasso=lasso.update(data=few),
-    test=hitters.drop(few.index),
-)[["edf", "test_error"]].round({"edf": 1, "test_error": -2})
+    test=rest,
+)
+table[["edf", "test_error"]].round({"edf": 1, "test_error": -2})
 
 # %% [markdown]
 # Now shrinking pays. The subset does not: with so few rows, the search itself follows the noise.
+#
+# The course ends with [clusters](16_clusters.ipynb), where there is no response to judge a model by.

@@ -78,12 +78,12 @@ covered = pd.DataFrame(
         "quantiles": engel["foodexp"].between(low - 1e-6, high + 1e-6),  # each line passes through two rows
     }
 )
-covered.groupby(
-    pd.qcut(engel["income"], 3, labels=["poorest", "middle", "richest"]), observed=True
-).mean().round(2)
+third = pd.qcut(engel["income"], 3, labels=["poorest", "middle", "richest"])
+covered.groupby(third, observed=True).mean().round(2)
 
 # %% [markdown]
-# Both aim at 80% in every third of the households.
+# These are the shares of households inside each interval. Both aim at 80% in every third. The quantiles come
+# near it, while least squares covers all of the poorest and too few of the richest.
 #
 # ## Choosing a curve for a quantile
 #

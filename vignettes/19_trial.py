@@ -90,8 +90,9 @@ well = fs.gee("I(bdi < 14) ~ baseline + arm + month", blues, "binomial", correla
 well.tidy(level=0.95, exponentiate=True).loc[["armtherapy"]]
 
 # %% [markdown]
-# The odds are 2.4 times as high with the therapy. Read that with care: a GEE takes those who stayed to stand
-# for those who left, and we saw that in the therapy arm they do not.
+# The odds are 2.4 times as high with the therapy; `std_error` is that of the ratio's logarithm. Read that
+# with care: a GEE takes those who stayed to stand for those who left, and we saw that in the therapy arm they
+# do not.
 #
 # The MMRM needs less: that leaving depends only on scores that were recorded, and not on the one that would
 # have come next. The data cannot test that.

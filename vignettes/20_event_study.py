@@ -9,9 +9,10 @@
 import formulasmooth as fs
 
 guns = fs.datasets.load("guns")
-under_law = guns["year"].where(guns["law"] == "yes")
-guns["start"] = under_law.groupby(guns["state"], observed=True).transform("min")
-guns.drop_duplicates("state")["start"].value_counts(dropna=False).sort_index()
+under_law = guns["year"].where(guns["law"] == "yes")  # missing in the years without a law
+guns["start"] = under_law.groupby(guns["state"], observed=True).transform("min")  # R: ave(..., FUN = min)
+states = guns.drop_duplicates("state")
+states["start"].value_counts(dropna=False).sort_index()
 
 # %% [markdown]
 # Twenty-two had none by 1999, and are our controls. Four had one from the first year, so they have no
@@ -44,7 +45,8 @@ overall.tidy(cluster="state").round(3)
 # `i()` gives the gap between the groups in each year, less the gap in a reference year.
 
 # %%
-cohort = guns[guns["start"].isna() | (guns["start"] == 1996)].assign(treated=lambda d: d["start"].notna())
+cohort = guns[guns["start"].isna() | (guns["start"] == 1996)]
+cohort = cohort.assign(treated=cohort["start"] == 1996)
 by_year = fs.lm("log(violent) ~ i(year, treated, ref=1995) | state + year", cohort)
 by_year.plot("coefficients", cluster="state");
 
@@ -104,3 +106,6 @@ print(f"true mean {guns.loc[guns['law'] == 'yes', 'effect'].mean():.3f}, estimat
 # coefficient for every lag mends that only if all cohorts share one path. Otherwise each coefficient mixes in
 # the effects at other lags, and can even show a false pre-trend. The safe course is the one that we took for
 # 1996: compare each cohort with the never-treated alone, and then average the cohorts.
+#
+# So did the laws change violent crime? These data show no clear change. They cannot rule out one of several
+# percent in either direction, and the trends may not have been parallel.

@@ -82,7 +82,7 @@ class DenseCholesky:
         return upper + np.triu(upper, 1).T
 
 
-class Stage(NamedTuple):
+class PivotStage(NamedTuple):
     """Some columns that are eliminated together, and each pair of entries that one of them has."""
 
     pivots: slice  # the places of their diagonal
@@ -158,10 +158,10 @@ class Pattern:
         return out
 
     @cached
-    def stages(self) -> list[Stage]:
+    def stages(self) -> list[PivotStage]:
         return [self._stage(slice(*ends)) for ends in pairwise(self.ends.tolist())]
 
-    def _stage(self, pivots: slice) -> Stage:
+    def _stage(self, pivots: slice) -> PivotStage:
         below = self.below[pivots, pivots.stop :]
         entries, later = np.arange(below.nnz), below.indices.astype(np.intp) + pivots.stop
         counts = entries - np.repeat(below.indptr[:-1], np.diff(below.indptr)) + 1
@@ -170,7 +170,7 @@ class Pattern:
         places = self._ordered_places(later[partners], np.repeat(later, counts))
         pairs = type(below)((places, partners, ends), (below.nnz, below.nnz))
         start = self.below.shape[0] + self.below.indptr[pivots.start]
-        return Stage(pivots, slice(start, start + below.nnz), below, pairs)
+        return PivotStage(pivots, slice(start, start + below.nnz), below, pairs)
 
     def factorise(self, values: Vector, singular: bool) -> "SparseCholesky":
         """It overwrites the matrix's entries. If that may be ``singular``, redundant columns are left out."""

@@ -37,7 +37,7 @@ def blocks(n: int, size: int) -> list[slice]:
 
 def progress(items: Iterable[T], total: int | None, label: str) -> Iterator[T]:
     """Pass the items on, and show a bar on stderr if they take long: a count, if the total is unknown."""
-    began, remaining = time.monotonic(), _while_wanted(items)
+    began, remaining = time.monotonic(), while_wanted(items)
     for done, item in enumerate(remaining, start=1):
         yield item
         # A program with no console, as under pythonw, has no stderr.
@@ -47,7 +47,7 @@ def progress(items: Iterable[T], total: int | None, label: str) -> Iterator[T]:
             yield from tqdm(remaining, desc=label, total=total, initial=done, leave=False)
 
 
-def _while_wanted(items: Iterable[T]) -> Iterator[T]:
+def while_wanted(items: Iterable[T]) -> Iterator[T]:
     """Pass the items on until this worker's pool is shut down. Ctrl-C itself reaches only the main thread."""
     ended = getattr(_worker, "ended", None)
     for item in items:

@@ -6,6 +6,7 @@ from functools import cache, wraps
 from typing import Any, Literal, TypeVar, cast, get_args, get_origin
 
 from formulasmooth._base.errors import REMEDIES, ArgumentError, Error, require_known
+from formulasmooth._base.threads import serial_blas
 
 FamilyName = Literal[
     "gaussian", "binomial", "poisson", "gamma", "inverse_gaussian",
@@ -68,10 +69,14 @@ def respelt(function: Callable[..., Any], keywords: dict[str, Any]) -> dict[str,
 
 
 def public(function: F) -> F:
-    """The function, taking any spelling of its choices, and with a clear error for a wrong argument."""
+    """The function, taking any spelling of its choices, and with a clear error for a wrong argument.
+
+    It holds BLAS to one thread.
+    """
     code = inspect.unwrap(function).__code__
     positional = code.co_varnames[: code.co_argcount]
 
+    @serial_blas()
     @wraps(function)
     def call(*args: Any, **keywords: Any) -> Any:
         if choices_of(function):

@@ -4,10 +4,10 @@ import os
 import sys
 import threading
 import time
-from collections import deque
+from collections import ChainMap, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import copy_context
 from functools import cache, wraps
 from typing import Any, ParamSpec, TypeVar
@@ -19,6 +19,7 @@ Merge = Callable[[Any], Any]  # makes one result of a sequence of them
 
 PROGRESS_AFTER = 2.0  # seconds
 LONGEST_WAIT = 0.1  # seconds: too short a delay to notice after Ctrl-C
+THREADED_WORK = 1e9  # multiplications, which take one core about a twentieth of a second
 
 _worker = threading.local()
 
@@ -91,6 +92,7 @@ class serial_blas:
 
     def __init__(self) -> None:
         self.own: dict[Any, int] = {}
+        self.thread = threading.get_ident()
 
     def __enter__(self) -> None:
         try:
@@ -136,6 +138,29 @@ class serial_blas:
 serial_blas.reset()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=serial_blas.reset)
+
+
+@contextmanager
+def _released() -> Iterator[None]:
+    with serial_blas.lock:
+        holders = serial_blas.holders
+        alone = all(hold.thread == threading.get_ident() for hold in holders)
+        _set_threads(
+            counts := dict(ChainMap(serial_blas.shared, *(hold.own for hold in holders))) if alone else {}
+        )
+    try:
+        yield
+    finally:
+        with serial_blas.lock:
+            _set_threads(dict.fromkeys(counts, 1) if serial_blas.holders else {})
+
+
+def threaded_blas(multiplications: float) -> AbstractContextManager[None]:
+    """Gives BLAS its threads back for a large factorisation, unless another thread is at work.
+
+    On smaller matrices they wait for one another longer than they work, and far longer on a busy machine.
+    """
+    return _released() if multiplications > THREADED_WORK else nullcontext()
 
 
 @contextmanager

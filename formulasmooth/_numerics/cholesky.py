@@ -14,6 +14,7 @@ import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotri, dpotrs, dpstrf
 
 from formulasmooth._base import Mask, Matrix, Positions, Vector, blocks, cached, progress
+from formulasmooth._base.threads import threaded_blas
 
 REDUNDANT = 1e-10  # a column is redundant if the others leave less than this share of its sum of squares
 SPARSE_SHARE = 0.05  # a sparse product costs some 400 times as much for each pair of entries as BLAS does
@@ -38,7 +39,10 @@ class DenseCholesky:
         Given the columns' own sums of squares, it leaves out those that are redundant.
         """
         if squares is None:
-            root, failed = dpotrf(matrix.T, lower=True, overwrite_a=True) if len(matrix) else (matrix, False)
+            with threaded_blas(len(matrix) ** 3 / 6):
+                root, failed = (
+                    dpotrf(matrix.T, lower=True, overwrite_a=True) if len(matrix) else (matrix, False)
+                )
             if failed:
                 raise np.linalg.LinAlgError(NOT_POSITIVE)
             return cls(root, slice(None), len(matrix))
@@ -46,7 +50,8 @@ class DenseCholesky:
         matrix /= np.outer(norms, norms)
         if matrix.diagonal().max(initial=0) <= REDUNDANT:  # LAPACK always takes the first pivot
             return cls(np.empty((0, 0)), slice(0), len(matrix))
-        root, order, rank, _ = dpstrf(matrix.T, tol=REDUNDANT, lower=True, overwrite_a=True)
+        with threaded_blas(len(matrix) ** 3 / 6):
+            root, order, rank, _ = dpstrf(matrix.T, tol=REDUNDANT, lower=True, overwrite_a=True)
         kept = order[:rank].astype(np.intp) - 1
         return cls(np.asfortranarray(np.tril(root[:rank, :rank]) * norms[kept, None]), kept, len(matrix))
 
@@ -69,7 +74,8 @@ class DenseCholesky:
 
     def upper_inverse(self) -> Matrix:
         """The upper triangle of the inverse."""
-        upper = dpotri(self.root, lower=True)[0].T if len(self.root) else self.root
+        with threaded_blas(self.size**3 / 3):
+            upper = dpotri(self.root, lower=True)[0].T if len(self.root) else self.root
         if len(upper) == self.size and isinstance(self.kept, slice):
             return upper
         out, kept = np.zeros((self.size, self.size)), np.arange(self.size)[self.kept]

@@ -12,6 +12,7 @@ from scipy.linalg import svd
 from scipy.linalg.lapack import dpstrf, dtpqrt, dtrtri
 
 from formulasmooth._base import Matrix, Vector
+from formulasmooth._base.threads import threaded_blas
 from formulasmooth._numerics.qr import invert, triangle_of
 
 
@@ -34,7 +35,8 @@ class Path:
         """The path for an upper triangular ``x`` whose first ``free`` columns go unpenalised."""
         # With the longest columns first, small singular values keep their digits beside large ones.
         order = np.argsort(-np.linalg.norm(x[free:, free:], axis=0))
-        right, lengths, left = svd(x[free:, free:][:, order].T, full_matrices=False, check_finite=False)
+        with threaded_blas(4 * x.size * min(x.shape)):
+            right, lengths, left = svd(x[free:, free:][:, order].T, full_matrices=False, check_finite=False)
         reached = lengths > 0
         right, lengths, left = right[np.argsort(order)][:, reached], lengths[reached], left[reached]
         axes, cost = np.zeros((x.shape[1], free + len(lengths))), np.ones(free + len(lengths))

@@ -5,7 +5,6 @@ orthogonal are reduced by their cross-products instead, which is as accurate the
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,10 +12,9 @@ import numpy as np
 from scipy.linalg.lapack import dgeqrf, dgeqrt, dpotrf, dtrtri, dtrtrs
 
 from formulasmooth._base import Matrix, Points, Positions, Vector
-from formulasmooth._base.threads import R, blocks, each, exhaust, progress, serial_blas
+from formulasmooth._base.threads import R, blocks, each, exhaust, progress, threaded_blas
 
 BLOCK_ROWS = 2048  # the fewest in a block. A narrow one gets more, up to about 2 MB of cache
-THREADED_SIZE = 8192  # OpenBLAS leaves smaller matrices to one thread
 WIDE = 64  # from this many columns, it pays to look for ones that are zero throughout a block
 LONGEST_CALL = 1e10  # multiplications, or about a second. Ctrl-C cannot stop a call to LAPACK
 PANEL = 256  # columns: enough for matrix products to run at full speed
@@ -68,10 +66,9 @@ def triangle_of(a: Matrix) -> Matrix:
     """R of a QR decomposition. It overwrites a column-major argument."""
     if not a.size:
         return np.empty((0, a.shape[1]))
-    if a.size * min(a.shape) > LONGEST_CALL and a.shape[1] > PANEL:
-        return _triangle_by_panels(np.asfortranarray(a))
-    # On a narrow matrix, BLAS's own threads spend longer synchronising than working.
-    with serial_blas() if a.size > THREADED_SIZE and a.shape[1] < 4 * WIDE else nullcontext():
+    with threaded_blas(a.size * min(a.shape) if a.shape[1] >= 4 * WIDE else 0):
+        if a.size * min(a.shape) > LONGEST_CALL and a.shape[1] > PANEL:
+            return _triangle_by_panels(np.asfortranarray(a))
         # Unlike dgeqrt, SciPy's dgeqrf releases the interpreter lock.
         return np.triu(dgeqrf(a, lwork=64 * a.shape[1], overwrite_a=True)[0][: a.shape[1]])
 
@@ -98,8 +95,7 @@ def invert(triangle: Matrix) -> Matrix:
     """The inverse of an upper triangle."""
     p = len(triangle)
     if p**3 / 6 <= LONGEST_CALL:
-        with serial_blas() if p**2 > THREADED_SIZE else nullcontext():  # its threads gain nothing here
-            return dtrtri(triangle)[0] if p else triangle
+        return dtrtri(triangle)[0] if p else triangle
     inverse, panels = np.eye(p, order="F"), blocks(p, 2 * PANEL)
     for panel in progress(panels, len(panels), "Inverting"):
         above = slice(panel.stop)
@@ -115,8 +111,7 @@ def stack(parts: Iterable[Matrix]) -> Matrix:
         held.append(part)
         held_rows += len(part)
         if held_rows > max(BLOCK_ROWS, 4 * part.shape[1]):
-            with serial_blas():  # a pool may be making the next parts
-                held = [triangle_of(np.vstack(held))]
+            held = [triangle_of(np.vstack(held))]
             held_rows = len(held[0])
     return triangle_of(np.vstack(held))
 
@@ -216,7 +211,6 @@ def reduce(
     return QRFactor(stack(each_block(reduce_block, (n, width), order)), shift, n)
 
 
-@serial_blas()
 def _nearly_orthogonal(gram: Matrix, limit: float) -> tuple[Matrix, Matrix] | None:
     """The Cholesky triangle of cross-products and its inverse, unless their inflation passes the limit."""
     squares = gram.diagonal()

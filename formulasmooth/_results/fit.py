@@ -8,6 +8,7 @@ from typing import IO, TYPE_CHECKING, Any, Literal, Self, overload
 
 import pandas as pd
 
+from formulasmooth._base import serial_blas
 from formulasmooth._base.errors import Undefined, remedy, require_known
 from formulasmooth._base.public import public, respelt
 from formulasmooth._dask.partitions import is_partitioned
@@ -74,10 +75,12 @@ class Fit:
             raise Undefined(f"The result of {self._state.call.function.__name__} has no {name!r}.{advice}")
 
     def __init_subclass__(cls) -> None:
-        """Make each method of a result class a public call."""
+        """Make each method of a result class a public call, and hold BLAS in each property too."""
         for name, member in vars(cls).items():
             if inspect.isfunction(member) and not name.startswith("_"):
                 setattr(cls, name, public(member))
+            elif isinstance(member, property) and member.fget:
+                setattr(cls, name, member.getter(serial_blas()(member.fget)))
 
     @property
     def formula(self) -> str:

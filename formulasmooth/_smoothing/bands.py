@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtr, stdtr, stdtrit
 
-from formulasmooth._base import Error, Matrix, Points, Positions, Vector, blocks, each, progress, serial_blas
+from formulasmooth._base import Error, Matrix, Points, Positions, Vector, blocks, each, progress
 from formulasmooth._numerics import triangle_of, unordered
 from formulasmooth._smoothing.basis import BasisSmoother
 from formulasmooth._smoothing.protocol import Smoother, one_minus
@@ -60,7 +60,6 @@ class Errors(NamedTuple):
     margins: Vector  # each point's reported standard error over its true one
 
 
-@serial_blas()
 def critical_value(
     smoother: Smoother, at: Parts, order: Positions, level: float, df: float, posterior: bool
 ) -> float:
@@ -76,7 +75,6 @@ def critical_value(
     return _solve(errors, level)
 
 
-@serial_blas()
 def normal_critical_value(gradients: Matrix, root: Matrix, level: float) -> float:
     """The critical value for normal estimates with these gradients in coefficients with this root."""
     spread = gradients @ _lower_root(root)
@@ -90,7 +88,6 @@ def normal_critical_value(gradients: Matrix, root: Matrix, level: float) -> floa
     return _solve(Errors(draws, correlations, anchors, chances, df, np.ones(count), margins), level)
 
 
-@serial_blas()
 def robust_critical_value(
     smoother: Smoother, at: Parts, order: Positions, level: float, own: Smoother, hat: Vector
 ) -> float:

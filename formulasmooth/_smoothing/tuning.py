@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from formulasmooth._base import Error, Matrix, Vector, exhaust, positive, progress, serial_blas
+from formulasmooth._base import Error, Matrix, Vector, exhaust, positive, progress
 from formulasmooth._numerics import Axis, Evaluation, minimise, minimise_each
 from formulasmooth._numerics.search import descend_to, first_grid, first_lowest
 from formulasmooth._smoothing import criteria
@@ -199,7 +199,6 @@ class _Trials:
         return Tuned(self.tunable.argument, value, smoother, chosen_by=self.goal, search=search, edge=edge)
 
 
-@serial_blas()  # A score that is worth several threads has a pool of its own.
 def _optimise(trials: _Trials) -> Tuned:
     name, tunable, axis, cost = trials.tunable.argument, trials.tunable, trials.axis, trials.cost
     # With more rows a criterion is both dearer and smoother, so the budget falls faster than the cost rises.

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg import qr
 
-from formulasmooth._base import Error, Matrix, Positions, Vector, cached, require_memory, serial_blas
+from formulasmooth._base import Error, Matrix, Positions, Vector, cached, require_memory
 from formulasmooth._formula import Design, DesignRows, ModelFrame, Smooth
 from formulasmooth._numerics.qr import WIDE, each_block, stack, triangle_of
 from formulasmooth._smoothing import recalled
@@ -150,7 +150,6 @@ def part_columns(design: Design, terms: Sequence[PenalisedTerm]) -> dict[str, sl
     return spans
 
 
-@serial_blas()
 def build_basis(
     frame: ModelFrame, knots: Any, elsewhere: RowsElsewhere | None = None, eliminate: Collection[Smooth] = ()
 ) -> BasisPoints:

@@ -14,6 +14,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import formulasmooth as fs
 from formulasmooth._base import threads
+from formulasmooth._numerics import Elimination
 
 
 def hat_values(model):
@@ -99,6 +100,30 @@ def test_the_last_of_two_overlapping_holders_restores_blas(two_threads):
         with threadpool_limits(1):  # the user can still set a limit, and it outlasts our work
             threads.run(abs, range(4))
             assert blas_threads() == {1}
+
+
+def test_every_call_and_property_holds_blas(two_threads, monkeypatch):
+    data, seen = fs.datasets.load("mtcars"), []
+    fit = fs.lmer("mpg ~ wt + (1 | cyl)", data)
+    variances = Elimination.unit_variances
+    monkeypatch.setattr(
+        Elimination, "unit_variances", lambda *own: seen.append(blas_threads()) or variances(*own)
+    )
+    _ = fit.hatvalues, fit.predict(data, interval="confidence"), fs.compare(fit, fit.update(". ~ . + hp"))
+    assert len(seen) > 2 and set.union(*seen) == {1}
+    assert blas_threads() == {2}
+
+
+def test_only_a_large_factorisation_outside_a_pool_gets_the_threads_back(two_threads):
+    def during(work):
+        with threads.threaded_blas(work):
+            return blas_threads()
+
+    with threads.serial_blas():
+        assert [during(1e3), during(1e12), blas_threads()] == [{1}, {2}, {1}]
+        with ThreadPoolExecutor(1) as pool:
+            assert pool.submit(during, 1e12).result() == {1}
+    assert [during(1e12), blas_threads()] == [{2}, {2}]
 
 
 def test_ctrl_c_restores_blas_while_its_traceback_lives(two_threads):

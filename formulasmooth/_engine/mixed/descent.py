@@ -6,14 +6,13 @@ gradient give the Hessian itself.
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from formulasmooth._base import Matrix, Vector, cached, progress, serial_blas
+from formulasmooth._base import Matrix, Vector, cached, progress
 from formulasmooth._families import EPS
 from formulasmooth._terms.grouped import LEAST_SD, Layout, PrincipalAxes, lower_triangle
 
@@ -29,7 +28,6 @@ SADDLE = 1e-3  # a negative curvature beyond this is more than the error of the 
 ESCAPE = 0.5  # the length of the first try along such a direction
 NEAR, SLOW = 1.0, 0.1  # within a unit of deviance, a step should cut the distance at least tenfold
 DIFFERENCE = 1e-4  # the shortest step of a finite difference; its square is the error of a central one
-THREADED_BLOCK = 2000  # columns, whose factor and inverse take a few tenths of a second
 FAR_OFF = 1.5  # scoring goes on while it would change a variance by more than this factor
 MOST_SHRINKAGE = 0.05  # one scoring step leaves at least this share of a variance
 
@@ -118,12 +116,6 @@ class MixedCriterion(Protocol):
 
         With ``rough``, only the value and gradient must be exact, and ``near``'s information may be reused.
         """
-
-
-def blas_threads(criterion: MixedCriterion) -> AbstractContextManager[None]:
-    """BLAS's threads pay only on a large dense block. Elsewhere they spend longer waiting than working."""
-    dense = sum(levels * k for levels, k in criterion.layout.shapes[1:])
-    return nullcontext() if dense > THREADED_BLOCK else serial_blas()
 
 
 def moved(criterion: MixedCriterion, point: Candidate, step: Vector, rough: bool = False) -> Candidate | None:

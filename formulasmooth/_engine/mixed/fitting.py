@@ -11,7 +11,7 @@ import numpy as np
 from formulasmooth._base import Error, Matrix, Vector, cached, is_number, listing
 from formulasmooth._engine.irls import NotConverged
 from formulasmooth._engine.mixed import descent, quadrature as gauss_hermite
-from formulasmooth._engine.mixed.descent import Candidate, MixedCriterion, approached, blas_threads, minimise
+from formulasmooth._engine.mixed.descent import Candidate, MixedCriterion, approached, minimise
 from formulasmooth._engine.mixed.laplace import LaplaceDeviance
 from formulasmooth._engine.mixed.profiled import NO_MAXIMUM, CorrelatedProfile, ProfiledDeviance
 from formulasmooth._engine.mixed.quadrature import BLOCK, QuadratureDeviance, approximation_error
@@ -55,15 +55,13 @@ class VarianceSearch:
 
     @cached
     def curvature(self) -> Curvature:
-        with blas_threads(self.criterion):
-            return Curvature.of(self.criterion, self.optimum)
+        return Curvature.of(self.criterion, self.optimum)
 
 
 def optimum_of(criterion: GroupedDeviance, basis: MixedBasis, extras: Vector) -> VarianceSearch:
     """The lowest minimum found."""
     require_dense_block(criterion.columns)
-    with blas_threads(criterion):
-        return VarianceSearch(criterion, _search(criterion, basis, extras))
+    return VarianceSearch(criterion, _search(criterion, basis, extras))
 
 
 def require_dense_block(columns: BlockColumns) -> None:
@@ -217,8 +215,7 @@ def maximised(
     quadrature = recalled("quadrature", quadrature)
     integrable = gauss_hermite.is_integrable(basis.layout)
     if isinstance(quadrature, str) and integrable:
-        with descent.blas_threads(laplace):
-            return _checked(laplace, basis, extras)
+        return _checked(laplace, basis, extras)
     points = 1 if isinstance(quadrature, str) else quadrature
     if points > 1 and not integrable:
         raise Error(

@@ -101,7 +101,7 @@ def refuse_few_trials(frame: ModelFrame, dispersion: float = 1.0) -> None:
             f"The levels of {name} average {worth}{np.floor(10 * trials) / 10:g} trials, and a binomial "
             f"model needs {FEWEST_TRIALS} to absorb a factor. An effect for each level would bias the "
             f"coefficients away from zero by about {_percent(trials)}, however many levels there are. For "
-            "matched sets, use conditional logistic regression, such as clogit in R's survival package. "
+            "matched sets, use conditional logistic regression, with fs.clogit. "
             f"If the effects are independent of the predictors, use fs.glmer with (1 | {name})."
         )
 

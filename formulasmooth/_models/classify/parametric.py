@@ -11,7 +11,7 @@ from scipy.linalg import block_diag
 from scipy.special import softmax
 
 from formulasmooth._base import Error, Matrix, Points, Positions, Vector, cached, require_memory
-from formulasmooth._base.threads import progress, serial_blas
+from formulasmooth._base.threads import progress
 from formulasmooth._engine import NotConverged, PenalisedFit, ResponseRows, RowObjective, Shrinkage, Submatrix
 from formulasmooth._engine.concave import ConcaveFit, NewtonBasis, maximum_or_limit
 from formulasmooth._engine.mixed.fitting import read_quadrature
@@ -231,7 +231,6 @@ def is_restricted(call: Call, design: Design) -> bool:
     return bool(design.smooths or call.options.get("reml"))
 
 
-@serial_blas()
 def with_terms(
     source: InMemory, odds: Odds, labels: Labels
 ) -> tuple[ClassWorkings, LinearClasses, dict[str, Any]]:

@@ -9,7 +9,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from formulasmooth._base import Deferred, Error, Matrix, Vector, cached, dot, serial_blas
+from formulasmooth._base import Deferred, Error, Matrix, Vector, cached, dot
 from formulasmooth._engine import NotConverged, PenalisedFit, ResponseRows, RowObjective
 from formulasmooth._engine.mixed.descent import Candidate, approached, minimise
 from formulasmooth._engine.mixed.profiled import NO_MAXIMUM, CorrelatedFit, with_errors
@@ -126,7 +126,6 @@ def correlated_statistics(
     }
 
 
-@serial_blas()
 def combined_gam(
     source: RowSource, family: Family, terms: Sequence[PenalisedTerm], method: str
 ) -> RegressionState:

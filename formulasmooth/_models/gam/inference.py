@@ -10,7 +10,7 @@ import pandas as pd
 from scipy.linalg import rq
 from scipy.special import chdtrc, fdtrc
 
-from formulasmooth._base import Mask, Matrix, Vector, cached, serial_blas
+from formulasmooth._base import Mask, Matrix, Vector, cached
 from formulasmooth._formula import Design
 from formulasmooth._models.gam.criterion import Point
 from formulasmooth._numerics import triangle_of
@@ -94,7 +94,6 @@ class Inference:
         lost = shrinkage @ shrinkage.T
         return self._by_term(lost.diagonal() - np.square(lost).sum(axis=0))
 
-    @serial_blas()
     def spent_df(self, dispersion: float) -> float:
         """The edf that the uncertainty of the log penalties adds, if REML or ML chose them. R: ``edf2``.
 
@@ -132,7 +131,6 @@ class Inference:
         """That sum for the derivative of the root, as the penalty changes at these rates."""
         return self._squares(root_slope(root, diagonal))
 
-    @serial_blas()
     def smooth_tests(self, sigma: float, df: float) -> pd.DataFrame:
         """``AdditiveFit.smooth_tests``, with sigma estimated on ``df``."""
         tests = [self._test(number, sigma, df) for number in range(len(self.terms))]

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from formulasmooth._base import Error, FamilyName, LinkName, Matrix, Positions, one_of, serial_blas, warn
+from formulasmooth._base import Error, FamilyName, LinkName, Matrix, Positions, one_of, warn
 from formulasmooth._dask.knots import PartitionedRows
 from formulasmooth._dask.likelihood import PartitionedLikelihood, closed, problem_on_partitions
 from formulasmooth._dask.partitions import is_partitioned
@@ -205,7 +205,6 @@ def _columns(source: RowSource, frame: ModelFrame, points: BasisPoints) -> dict[
     return {"limits": limits, "shift": shift}
 
 
-@serial_blas()  # on matrices this small, BLAS threads only wait for each other
 def _fit(
     source: RowSource, basis: BasisPoints, problem: Problem, criterion: str, order: Positions | None
 ) -> RegressionState:

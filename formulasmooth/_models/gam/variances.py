@@ -10,7 +10,7 @@ import numpy as np
 
 from formulasmooth._base import Error, Matrix, Vector, cached
 from formulasmooth._engine import NotConverged, PenalisedFit, ResponseRows, RowObjective
-from formulasmooth._engine.mixed.descent import Candidate, blas_threads, minimise
+from formulasmooth._engine.mixed.descent import Candidate, minimise
 from formulasmooth._engine.mixed.fitting import choices_of, require_unexplained, snapped
 from formulasmooth._engine.mixed.marginal import MarginalDeviance, PredictionError
 from formulasmooth._engine.objective import Objective, QuadraticObjective
@@ -180,8 +180,7 @@ class PenalisedModel:
         start, low, high = map(penalties.with_given, (start, start - REACH, high))
         kind = PenaltySearch if self.method in ("gcv", "ubre") and not self.layout.terms else VarianceDescent
         search = kind(self, low, high, self.model.family.is_linear, GCV_FLAT)
-        with blas_threads(self.criterion(start)):
-            best = meet_targets(search, start, penalties, self._reduced)
+        best = meet_targets(search, start, penalties, self._reduced)
         if best.fitted is None:
             raise self._failure()
         return best

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from formulasmooth._base import FamilyName, LinkName, Positions, serial_blas, warn
+from formulasmooth._base import FamilyName, LinkName, Positions, warn
 from formulasmooth._dask.likelihood import PartitionedLikelihood, closed, problem_on_partitions
 from formulasmooth._dask.partitions import is_partitioned
 from formulasmooth._dask.source import call_of
@@ -105,7 +105,6 @@ def glm(
     return GlmFit(state)
 
 
-@serial_blas()
 def _joint_glm(call: Call, family: Family, parts: Mapping[str, str]) -> RegressionState:
     """The fit of a family with further parameters, whose errors come from the observed information."""
     if is_partitioned(call.table):

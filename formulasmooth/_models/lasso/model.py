@@ -9,7 +9,7 @@ import pandas as pd
 
 from formulasmooth._base import CovarianceName, Deferred, Matrix, Vector, dot, require_memory
 from formulasmooth._base.errors import Error, Undefined, is_number, one_of, refuse_unused, whole
-from formulasmooth._base.threads import blocks, each, progress, serial_blas
+from formulasmooth._base.threads import blocks, each, progress
 from formulasmooth._engine import Estimate, Iterate, RowPass
 from formulasmooth._families import Family, read_response
 from formulasmooth._families.names import family_named
@@ -50,7 +50,6 @@ def rows_of(source: InMemory, y: Vector, weights: Vector) -> LassoRows:
     return LassoRows(np.asfortranarray(rows[:][:, int(source.design.intercept) :]), y, weights, offset)
 
 
-@serial_blas()
 def _path(state: RegressionState) -> CoefficientPath:
     """The coefficients along glmnet's sequence of penalties, and at the fit's own."""
     penalty, coefficients = state.statistics["penalty"], state.linear.coefficients
@@ -229,7 +228,6 @@ def _deviances(rows: LassoRows, family: Family, intercepts: Vector, slopes: Matr
     return total
 
 
-@serial_blas()
 def lasso(
     formula: str,
     data: Any,

@@ -6,7 +6,7 @@ its product with fixed columns gives every row's normal equations, so no row of 
 
 import numpy as np
 
-from formulasmooth._base import Mask, Matrix, Vector, blocks, each, serial_blas
+from formulasmooth._base import Mask, Matrix, Vector, blocks, each
 from formulasmooth._numerics import EPSILON, GAUSSIAN_REACH, terms
 
 TILE_ROWS, TILE_COLUMNS = 96, 512  # A tile of the kernel matrix this size stays in cache.
@@ -37,7 +37,6 @@ def suits(x: Matrix, degree: int) -> bool:
 class AllPairs:
     """The products of a basis of polynomials with itself and with the response, at each row."""
 
-    @serial_blas()
     def __init__(self, x: Matrix, weights: Vector, degree: int, y: Matrix) -> None:
         self.y, self.x = y, x - np.median(x, axis=0)
         gaps = np.diff(np.sort(x, axis=0), axis=0)
@@ -58,7 +57,6 @@ class AllPairs:
         self.places[i, j] = np.arange(len(i))
         self.places[j[j < p], i[j < p]] = np.flatnonzero(j < p)
 
-    @serial_blas()
     def fits(self, bandwidths: Vector, scored: Mask | slice) -> tuple[Matrix, Vector, Mask]:
         """Each row's residual in each response, its hat value, and whether rounding may have spoilt them."""
         p, sums = len(self.basis), self._kernel_sums(self.x / bandwidths)[self.places]

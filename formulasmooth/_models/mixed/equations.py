@@ -6,7 +6,7 @@ from typing import cast
 import numpy as np
 
 from formulasmooth._base import Error, Mask, Matrix, Positions, Undefined, Vector, progress, require_memory
-from formulasmooth._engine.mixed.descent import Candidate, blas_threads
+from formulasmooth._engine.mixed.descent import Candidate
 from formulasmooth._engine.mixed.fitting import VarianceSearch
 from formulasmooth._engine.mixed.laplace import LaplaceDeviance
 from formulasmooth._engine.mixed.quadrature import Integrands, loaded, log_ratios, with_points
@@ -114,12 +114,11 @@ class MarginalEquations(Equations):
         optimum, curvature, rank = self.search.optimum, self.search.curvature, self.root.shape[1]
         scores, moves = np.empty((part.n, rank)), np.zeros(len(curvature.free))
         held = np.zeros(len(optimum.extras) - len(curvature.fixed_root))
-        with blas_threads(self.search.criterion):
-            for j, axis in enumerate(progress(STEP * self.axes.T, rank, "Differentiating")):
-                moves[curvature.free] = -curvature.variance_root @ axis[optimum.fixed :]
-                change = np.append(held, curvature.fixed_root @ axis)
-                up, down = (self._shares(optimum, sign * moves, sign * change) for sign in (1, -1))
-                scores[:, j] = (down - up) / (4 * STEP)  # the deviance is minus twice the log-likelihood
+        for j, axis in enumerate(progress(STEP * self.axes.T, rank, "Differentiating")):
+            moves[curvature.free] = -curvature.variance_root @ axis[optimum.fixed :]
+            change = np.append(held, curvature.fixed_root @ axis)
+            up, down = (self._shares(optimum, sign * moves, sign * change) for sign in (1, -1))
+            scores[:, j] = (down - up) / (4 * STEP)  # the deviance is minus twice the log-likelihood
         return Scores.held(scores)
 
     def _shares(self, start: Candidate, moves: Vector, change: Vector) -> Vector:

@@ -7,7 +7,7 @@ from typing import Any, cast
 import numpy as np
 
 from formulasmooth._base import Deferred, Error, FamilyName, LinkName, Undefined, Vector, dot
-from formulasmooth._base.threads import progress, serial_blas
+from formulasmooth._base.threads import progress
 from formulasmooth._engine import Estimate, GlmProblem, NotConverged, maximise
 from formulasmooth._engine.mixed.profiled import CorrelatedFit
 from formulasmooth._families import read_response
@@ -159,7 +159,6 @@ def gee(
     return GeeFit(_state(InMemory(call, frame), *maximise(problem_of(chosen, frame, *response))))
 
 
-@serial_blas()
 def _state(source: InMemory, problem: GlmProblem, start: Estimate) -> RegressionState:
     """From the fit with independent rows, alternate Fisher scoring with the moments of the residuals."""
     refuse_separation(source.design.column_names, start.coefficients)

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from formulasmooth._base import Deferred, Error, FamilyName, LinkName, Vector, listing, one_of, serial_blas
+from formulasmooth._base import Deferred, Error, FamilyName, LinkName, Vector, listing, one_of
 from formulasmooth._engine import NotConverged, PenalisedFit, Shrinkage
 from formulasmooth._engine.mixed import fitting
 from formulasmooth._engine.mixed.fitting import VarianceSearch, maximised, read_quadrature
@@ -296,7 +296,6 @@ def grouped_maximum(model: JointModel, quadrature: int | str, observations: floa
     return Maximum(fit, rows, statistics, basis, optimum.components, search=search)
 
 
-@serial_blas()
 def _joint_glmer(source: InMemory, family: Family, quadrature: int | str) -> RegressionState:
     found = grouped_maximum(model := JointModel.of(source, family), quadrature, source.n)
     return joint_state(GENERALISED, at_estimates(model, found.fit, found.rows), found)

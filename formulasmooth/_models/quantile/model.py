@@ -11,7 +11,6 @@ import pandas as pd
 from scipy.special import ndtri
 
 from formulasmooth._base import Deferred, Error, Mask, Matrix, Vector, cached, dot, proportion, warn
-from formulasmooth._base.threads import serial_blas
 from formulasmooth._families.gaussian import GAUSSIAN
 from formulasmooth._models.quantile.simplex import QuantileProblem
 from formulasmooth._models.solved import least_squares_start, orthonormal, solved_state, workings_of
@@ -152,7 +151,6 @@ def quantile_state(source: InMemory, plain: LeastSquares, tau: float) -> Regress
     )
 
 
-@serial_blas()
 def _at_quantile(state: RegressionState, tau: float) -> RegressionState:
     """The same model at another quantile."""
     source = replace(state.source.collect(), call=replace(state.call, options={"tau": tau}))
@@ -166,7 +164,6 @@ def _share_of_loss(tau: float, statistics: Statistics) -> float:
     return 1 - statistics["total_loss"] / (dot(weights, CheckLoss(tau)(y - constant)) or math.nan)
 
 
-@serial_blas()
 def _sandwich_root(plain: LeastSquares, tau: float) -> Matrix:
     """Hendricks and Koenker's (1992) sandwich. R: ``summary.rq(se="nid")``.
 
@@ -245,7 +242,6 @@ class QuantileFit(BasisFit):
         return notes
 
 
-@serial_blas()
 def rq(
     formula: str, data: Any, *, weights: Any = None, env: Mapping[str, Any] | None = None, tau: float = 0.5
 ) -> QuantileFit:

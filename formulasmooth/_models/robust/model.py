@@ -8,7 +8,7 @@ from typing import Any, Literal, cast
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base import Deferred, Matrix, Vector, cached, dot, serial_blas
+from formulasmooth._base import Deferred, Matrix, Vector, cached, dot
 from formulasmooth._base.errors import Error, listing, one_of, refuse_unused, warn, whole
 from formulasmooth._models.robust import estimate
 from formulasmooth._models.robust.estimate import exchanged
@@ -107,7 +107,6 @@ class RobustFit(BasisFit):
         return [*super()._notes(), caveat]
 
 
-@serial_blas()
 def rlm(
     formula: str,
     data: Any,

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.linalg import block_diag
 
-from formulasmooth._base import Matrix, Positions, Vector, each, serial_blas
+from formulasmooth._base import Matrix, Positions, Vector, each
 from formulasmooth._numerics import Knots, Path, Places, triangle_of
 from formulasmooth._smoothing.protocol import Directions
 
@@ -75,7 +75,6 @@ class DenseSystem:
     ``data`` is the result of ``Intervals.reduce``, of shape (intervals, 4, 4 + responses).
     """
 
-    @serial_blas()  # On matrices this small, BLAS threads only wait for each other.
     def __init__(self, knots: Knots, data: Matrix) -> None:
         basis = knots.basis()
         p = basis.shape[2]
@@ -91,7 +90,6 @@ class DenseSystem:
     def inverse(self, penalty: float) -> "DenseInverse":
         return DenseInverse(self, penalty)
 
-    @serial_blas()
     def directions(self, intervals: Intervals, y: Matrix) -> Directions:
         """The directions at every row, in the order of x. The weights count as if their mean were 1."""
         places, y = intervals.places, y[intervals.order]
@@ -123,13 +121,11 @@ class DenseInverse:
         rotation = block_diag(np.diag(np.sign(axes.diagonal()[:FREE])), axes[FREE:, FREE:]).T
         return np.tensordot(self.root * (self.path.lengths / self.sizes), rotation, 1)
 
-    @serial_blas()
     def solve(self, xtwy: Matrix) -> Matrix:
         """The solution's local numbers, from each interval's part of ``X'Wy``. Both are (intervals, 4, k)."""
         flat = self.root.reshape(-1, self.root.shape[2])
         return (flat @ (flat.T @ xtwy.reshape(len(flat), -1))).reshape(xtwy.shape)
 
-    @serial_blas()
     def blocks(self, maps: Matrix, source: Positions, meat: tuple[Matrix, Matrix] | None = None) -> Matrix:
         """The inverse between the terms of each piece or, given a meat, the sandwich around it.
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from formulasmooth._base import Error, TuningRule, cached, is_number, listing, require_memory, whole
 from formulasmooth._base.arrays import Matrix, Positions, Vector, sorted_quartiles
-from formulasmooth._base.threads import blocks, progress, run, serial_blas
+from formulasmooth._base.threads import blocks, progress, run
 from formulasmooth._models.smoothing import smooth_fit, smoother_of
 from formulasmooth._models.spline.dense import BLOCK_ROWS, FREE, DenseInverse, DenseSystem, Intervals
 from formulasmooth._numerics import Knots, ordered
@@ -280,7 +280,6 @@ def _form_polynomials(forms: Matrix) -> Matrix:
     return out
 
 
-@serial_blas()  # One hold for the whole fit costs a small one less than a hold for each step.
 def smooth_spline(
     formula: str,
     data: Any,

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc
 
-from formulasmooth._base import Matrix, Vector, serial_blas
+from formulasmooth._base import Matrix, Vector
 from formulasmooth._models.survival.risk_sets import RiskSets
 from formulasmooth._models.survival.rows import likelihood_of, risks_of
 from formulasmooth._numerics import column_norms
@@ -65,7 +65,6 @@ def time_scale(state: RegressionState) -> Vector:
     return (np.cumsum(pooled.deaths) / pooled.deaths.sum())[places]
 
 
-@serial_blas()
 def proportional_hazards(state: RegressionState) -> pd.DataFrame:
     """``SurvivalFit.proportional_hazards``."""
     likelihood = likelihood_of(state)

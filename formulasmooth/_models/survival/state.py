@@ -5,7 +5,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from formulasmooth._base import Vector, listing, serial_blas, warn
+from formulasmooth._base import Vector, listing, warn
 from formulasmooth._engine.mixed.marginal import total_edf
 from formulasmooth._families.censored import DISTRIBUTIONS, SurvivalFamily
 from formulasmooth._formula import EXACT, Design
@@ -86,7 +86,6 @@ def _plots(state: RegressionState) -> dict[str, Any]:
     return out | ({"schoenfeld": plots.plot_schoenfeld} if state.family.name == "cox" else {})
 
 
-@serial_blas()
 def fitted_state(
     source: InMemory, family: SurvivalFamily, bare: EventRows, events: float, constant: float = 0
 ) -> RegressionState:

@@ -15,7 +15,7 @@ import pandas as pd
 from scipy.linalg import eigvalsh
 from scipy.special import fdtrc
 
-from formulasmooth._base import Error, Matrix, Positions, Vector, blocks, progress, serial_blas
+from formulasmooth._base import Error, Matrix, Positions, Vector, blocks, progress
 from formulasmooth._report.anova_table import anova_table
 from formulasmooth._smoothing import LeastSquares, Smoother, least_squares, residual_df
 from formulasmooth._smoothing.bands import ranks_of, thinned
@@ -130,7 +130,6 @@ def _notes(states: Sequence[RegressionState], frame: pd.DataFrame) -> list[str]:
     return notes
 
 
-@serial_blas()
 def f_test(models: Sequence[Model], shared: LeastSquares | None, order: Callable[[], Positions]) -> Outcome:
     """Test the first model against the second, with sigma estimated from the last.
 

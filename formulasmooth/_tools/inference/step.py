@@ -16,7 +16,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base import Error, Positions, cached, listing, one_of, progress, serial_blas, warn
+from formulasmooth._base import Error, Positions, cached, listing, one_of, progress, warn
 from formulasmooth._base.public import InformationCriterion
 from formulasmooth._formula import Design, ModelFrame
 from formulasmooth._report.anova_table import AnovaTable, anova_table
@@ -259,9 +259,8 @@ def step(
         raise Error(f"The AIC of this model is {aic}, so step cannot compare it with others. {remedy}")
     _terms.warn_if_perfect(state)
     within = Scope(state, scope) if state.method.test is TermTest.DEVIANCE else Refits(fit, scope)
-    with serial_blas():  # the matrices are small, and BLAS threads would only wait on one another
-        search = _search(within, direction, cost, TIE * state.n)
-        path = list(progress(search, None, "Selecting terms"))
+    search = _search(within, direction, cost, TIE * state.n)
+    path = list(progress(search, None, "Selecting terms"))
     if not state.family.has_likelihood and math.isnan(path[0].criterion):
         raise Error(
             "The largest model in the scope fits perfectly, so it has no dispersion for the QAIC. "

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base import Error, is_number, one_of, serial_blas, whole
+from formulasmooth._base import Error, is_number, one_of, whole
 from formulasmooth._base.public import public
 from formulasmooth._formula import Design
 from formulasmooth._models.linear.lm import LinearFit
@@ -81,7 +81,6 @@ def chosen(fit: LinearFit, scope: Any, *, size: int | Criterion, **options: Any)
     return subsets(fit, **options).model(size)
 
 
-@serial_blas()
 def subsets(
     fit: LinearFit,
     *,

@@ -9,15 +9,18 @@ blocked Cholesky factorization".
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from formulasmooth._base import Matrix, Vector, blocks, cached
+from formulasmooth._base import Matrix, Vector, blocks, cached, each
 from formulasmooth._numerics.cholesky import REDUNDANT, SPARSE_SHARE, DenseCholesky
 from formulasmooth._numerics.group_columns import BlockColumns, GroupColumns, spans_of, split
 
 SMALL_LINK = 2**16  # entries. So small a matrix is quicker dense, however few of them are filled
+ROWS_AT_ONCE = 2**15  # their temporary arrays then stay in the processor's cache
+LEVELS_PER_COLUMN = 500  # with more, one sparse product is quicker than a small dense one for each level
 CHUNK_NUMBERS = 2**18  # entries of the inverse's off-diagonal block that are held at once, to stay in cache
 
 
@@ -76,18 +79,20 @@ def _with_group(left: GroupColumns, right: GroupColumns, weights: Vector | None,
 def _by_level(matrices: Matrix, right: Any) -> Any:
     """The block-diagonal matrix of these (levels, k, k) blocks, times a dense or sparse matrix."""
     levels, k, _ = matrices.shape
-    if isinstance(right, np.ndarray):
-        if k == 1:
-            return right * matrices[:, 0]
-        return (matrices @ right.reshape(levels, k, right.shape[1])).reshape(right.shape)
-    return block_diagonal(matrices) @ right
+    if not isinstance(right, np.ndarray):
+        return block_diagonal(matrices).tocsr() @ right
+    if k == 1:
+        return right * matrices[:, 0]
+    if levels > LEVELS_PER_COLUMN * right.shape[1]:
+        return block_diagonal(matrices) @ right
+    return (matrices @ right.reshape(levels, k, right.shape[1])).reshape(right.shape)
 
 
 def block_diagonal(matrices: Matrix) -> Any:
     """The sparse matrix with these (levels, k, k) blocks."""
     from scipy.sparse import bsr_array
 
-    return bsr_array((matrices, np.arange(len(matrices)), np.arange(len(matrices) + 1))).tocsr()
+    return bsr_array((matrices, np.arange(len(matrices)), np.arange(len(matrices) + 1)))
 
 
 def as_array(matrix: Any) -> Matrix:
@@ -254,7 +259,7 @@ class Elimination:
         With a penalty of 1, the trace is the factor's effective degrees of freedom.
         """
         k = self.shapes[0][1]
-        first = (np.eye(k) - self.own.mT @ self.own).sum(axis=0)
+        first = (np.eye(k) - np.einsum("lca,lcb->lab", self.own, self.own, order="F")).sum(axis=0)
         later = [(np.eye(own.shape[1]) - own).sum(axis=0) for own in self._later_blocks()]
         link = _by_level(self.own.mT, self.link)
         rows = [link] if k == 1 else [link[a::k] for a in range(k)]
@@ -270,30 +275,44 @@ class Elimination:
 
     def unit_variances(self, rows: BlockColumns) -> Vector:
         """``c' T inv(M) T' c`` for each row c, old or new. Times the weights, these are the hat values."""
-        first, *others = rows.groups
-        dense, covariance, scale = rows.dense, self.rest_covariance, self.scales[0]
-        end = len(covariance) - dense.shape[1]
-        entries = BlockColumns(tuple(others), dense).grouped()
-        out = np.einsum("ij,ij->i", dense @ covariance[end:, end:], dense)
-        for j, (group, a, at) in enumerate(entries):
-            total = 2 * np.einsum("ij,ij->i", covariance[at, end:], dense)
-            for other, b, theirs in entries[:j]:
-                total += 2 * other.weighted(b, covariance[at, theirs])
-            out += group.weighted(a, total + group.weighted(a, covariance.diagonal()[at]))
-        order = ordered = None
+        first, scale, out = rows.groups[0], self.scales[0], np.zeros(len(rows))
+        order = None
         for part, own, across in self._first_rows(3 * len(rows)):  # one part spares sorting the rows
-            which: Any = slice(None)
+            tables = part.start, congruent(own, scale.T, scale.T), 2 * scale @ across
+            pieces: list[Any] = blocks(len(rows), ROWS_AT_ONCE)
             if part.stop - part.start < first.levels:
-                if order is None or ordered is None:
-                    ordered = first.codes[order := np.argsort(first.codes)]
-                which = order[slice(*np.searchsorted(ordered, [part.start, part.stop]))]
-            some, own, across = first.take(which), congruent(own, scale.T, scale.T), 2 * scale @ across
-            some, their_dense = some._replace(codes=some.codes - part.start), dense[which]
-            for a in range(first.width):
-                total = some.times(own[:, a])
-                for j, column in enumerate(their_dense.T):
-                    total += across[:, a, end + j].take(some.codes) * column
-                for group, b, at in entries:
-                    total += group.take(which).weighted(b, across[some.codes, a, at[which]])
-                out[which] += some.weighted(a, total)
+                order = np.argsort(first.codes) if order is None else order
+                pieces = [order[slice(*np.searchsorted(first.codes, [part.start, part.stop], sorter=order))]]
+            variances = each(partial(self._variances, *tables), [rows[which] for which in pieces], "Leverage")
+            for which, values in zip(pieces, variances, strict=True):
+                out[which] = values
         return out
+
+    def _variances(self, start: int, own: Matrix, across: Matrix, rows: BlockColumns) -> Vector:
+        """Those of rows whose first levels have these blocks of the covariance, from the level ``start``."""
+        (first, *others), dense = rows.groups, rows.dense
+        first, entries = (
+            first._replace(codes=first.codes - start),
+            BlockColumns(tuple(others), dense).grouped(),
+        )
+        out, end = quadratic_forms(entries, dense, self.rest_covariance), self.rest.size - dense.shape[1]
+        for a in range(first.width):
+            total = first.times(own[:, a])
+            for j, column in enumerate(dense.T):
+                total += across[:, a, end + j].take(first.codes) * column
+            for group, b, at in entries:
+                total += group.weighted(b, across[first.codes, a, at])
+            out += first.weighted(a, total)
+        return out
+
+
+def quadratic_forms(entries: Sequence[Any], dense: Matrix, covariance: Matrix) -> Vector:
+    """``c' V c`` for each row c of some ``grouped`` columns and some dense ones."""
+    end = len(covariance) - dense.shape[1]
+    out = np.einsum("ij,ij->i", dense @ covariance[end:, end:], dense)
+    for j, (group, a, at) in enumerate(entries):
+        total = 2 * np.einsum("ij,ij->i", covariance[at, end:], dense)
+        for other, b, theirs in entries[:j]:
+            total += 2 * other.weighted(b, covariance[at, theirs])
+        out += group.weighted(a, total + group.weighted(a, covariance.diagonal()[at]))
+    return out

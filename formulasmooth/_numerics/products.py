@@ -12,15 +12,9 @@ import numpy as np
 from scipy.linalg.lapack import dtrtri
 
 from formulasmooth._base import Matrix, Vector, cached
+from formulasmooth._numerics import elimination
 from formulasmooth._numerics.cholesky import DenseCholesky
-from formulasmooth._numerics.elimination import (
-    CrossProducts,
-    Elimination,
-    by_factor,
-    congruent,
-    cross_products,
-    with_dense,
-)
+from formulasmooth._numerics.elimination import CrossProducts, Elimination, by_factor, congruent, with_dense
 from formulasmooth._numerics.group_columns import BlockColumns, GroupColumns, split
 from formulasmooth._numerics.sparsity import Sparsity, pairs_of
 
@@ -29,7 +23,7 @@ def products_of(columns: BlockColumns, weights: Vector | None) -> CrossProducts:
     """``C' W C``. Weights of None are ones."""
     sparsity = columns.sparsity
     if columns.groups and not sparsity:
-        return cross_products(columns, weights)
+        return elimination.cross_products(columns, weights)
     weighted = columns.dense if weights is None else columns.dense * weights[:, None]
     if not sparsity:
         return CoupledProducts.of((), columns.dense.T @ weighted)
@@ -68,8 +62,7 @@ class CoupledElimination(Elimination):
         return self.scaled(dtrtri(self.rest.root, lower=True)[0].T)
 
     def unit_variances(self, rows: BlockColumns) -> Vector:
-        first = GroupColumns(np.empty(0, dtype=np.intp), 0)
-        return super().unit_variances(BlockColumns((first, *rows.groups), rows.dense))
+        return elimination.quadratic_forms(rows.grouped(), rows.dense, self.rest_covariance)
 
 
 @dataclass(frozen=True, eq=False)

@@ -87,9 +87,13 @@ class ProfiledDeviance:
 
         u, _ = split(solved, layout.shapes)
         traces = determinant.explained()
-        working = layout.working_effects(components, u, p)
-        along = solved @ working
-        information = working.T @ (working - factor.solve(working)) - np.outer(along, along) / squares
+        if rough and near:
+            information = near.information
+        else:
+            working = layout.working_effects(components, u, p)
+            along = solved @ working
+            information = working.T @ (working - factor.solve(working)) - np.outer(along, along) / squares
+            information /= dispersion
         corner = slice(factor.rest.size - p, None)
         return Candidate(
             components=components,
@@ -100,7 +104,7 @@ class ProfiledDeviance:
             traces=layout.by_term(traces),
             extra_slopes=extras,
             directions=np.empty((0, 0)),
-            information=information / dispersion,
+            information=information,
             solution=Profile(factor.scaled(solved), dispersion, factor.rest.root[corner, corner].copy()),
         )
 

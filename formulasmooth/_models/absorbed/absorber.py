@@ -49,7 +49,7 @@ class ConjugateGradients:
         first, rest = (replace(columns, groups=own).sparse() for own in (groups[:1], groups[1:]))
         if weights is not None:
             first, rest = (own * np.sqrt(weights)[:, None] for own in (first, rest))
-        self.own = block_diagonal(inverse_roots(groups[0].squares(weights)))
+        self.own = block_diagonal(inverse_roots(groups[0].squares(weights))).tocsr()
         self.link: Any = csr_array(self.own @ (first.T @ rest))
         self.rest: Any = csr_array(rest.T @ rest)
         diagonal = self.rest.diagonal() - self.link.power(2).sum(axis=0)

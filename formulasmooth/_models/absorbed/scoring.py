@@ -10,7 +10,7 @@ from typing import cast
 
 import numpy as np
 
-from formulasmooth._base import Error, Mask, Matrix, Positions, Vector, cached, dot, listing
+from formulasmooth._base import Error, Mask, Matrix, Positions, Vector, cached, dot, each, listing
 from formulasmooth._engine import Estimate, GlmProblem, Iterate, NotConverged, Scoring, Summed, irls, maximise
 from formulasmooth._engine.maximum import newton_states
 from formulasmooth._engine.rows import LARGEST_SUM, Blocks, HeldRows, RowPass, Submatrix
@@ -30,6 +30,7 @@ from formulasmooth._state.generalised import GlmLikelihood
 # Rounding hides the step once the separated rows' weights have fallen to about the square of it.
 RAY_ERROR = 1e-5
 RAY_MOVE = 1e-2  # the rows that such a step moves by more than this share are the separated ones
+FIRST_ROWS = 1000
 FISHER_STEPS = 4  # in the effects, before Newton's steps, each of which takes a second factorisation
 
 
@@ -148,12 +149,18 @@ class ProfiledScoring(Scoring):
         return state
 
     def _effects(self, eta: Vector) -> Effects | None:
-        with np.errstate(all="ignore"):  # a step that is too long overflows, and is then refused
-            score, information, deviances = self.family.working(self.y, eta)
-            weights, deviance = self.weights * information, dot(self.weights, deviances)
+        weights, residuals = np.empty((2, len(eta)))
+
+        @np.errstate(all="ignore")  # a step that is too long overflows, and is then refused
+        def of_block(rows: slice) -> float:
+            score, information, deviances = self.family.working(self.y[rows], eta[rows])
+            weights[rows], residuals[rows] = self.weights[rows] * information, score / information
+            return dot(self.weights[rows], deviances)
+
+        deviance = sum(each(of_block, self.held.x.parts))
         if not (deviance < LARGEST_SUM and 1 / LARGEST_SUM < weights.min() <= weights.max() < LARGEST_SUM):
             return None
-        return Effects(eta, deviance, score / information, weights, Absorber(self.columns, weights))
+        return Effects(eta, deviance, residuals, weights, Absorber(self.columns, weights))
 
     def _step(self, state: Effects, count: int) -> Vector:
         """Fisher's step in the effects, and later Newton's if that differs and the likelihood is concave.
@@ -224,7 +231,10 @@ class ProfiledScoring(Scoring):
 
     def refuse_ray(self, step: Vector, residuals: Vector, by_factors: bool) -> None:
         """Raise ``SeparatedRows`` if this step of the linear predictor improves some rows and harms none."""
-        if not self.side.any():
+        harm = np.abs(step[:FIRST_ROWS][self.side[:FIRST_ROWS] == 0]).max(
+            initial=0
+        )  # this settles most steps
+        if harm > RAY_ERROR * max(step.max(), -step.min()) or not self.side.any():
             return
         moves = np.where(self.side, self.side * step, -np.abs(step))
         largest = moves.max()

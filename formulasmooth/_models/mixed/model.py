@@ -324,6 +324,8 @@ def _state(
         groups.correlated = criterion.fitted(optimum, lambda: groups.elimination)
         likelihood, parameters = CorrelatedErrors(groups.correlated), parameters + len(optimum.extras)
         given = error_statistics(groups.correlated.errors, given["choices"])
+    elif linear:
+        groups.products = linear.products[0]
     population = smoothers.PopulationSmoother(fixed, groups, variances.fixed_triangle)
     workings = workings_of(source, method, groups, likelihood=likelihood, own=search)
     random = smoothers.GroupedEffects(criterion.columns, scales, both) if basis.terms else None
@@ -341,13 +343,12 @@ def _state(
         fields["covariance"] = Deferred(
             lambda: fixed.root @ triangle_of(search.curvature.fixed_root.T.copy()).T
         )
-    reused = None if groups.correlated else linear
     predictor = MixedPredictor(
         **fields,
         basis=basis,
         effects=both,
         variances=variances,
-        products=Deferred(lambda: reused.products[0] if reused else groups.products),
+        products=Deferred(lambda: groups.products),
         satterthwaite=Deferred(lambda: Satterthwaite.of(search.curvature, linear.df)) if linear else None,
     )
     return state_of(statistics, predictor)

@@ -9,7 +9,7 @@ from sphinx.util import logging
 
 logger = logging.getLogger(__name__)
 BEFORE_NAPOLEON = 400
-FIELDS = {"Parameters", "Returns", "Variables"}
+FIELDS = {"Parameters", "Returns", "Raises", "Variables"}
 
 
 def keep_whole(app: Sphinx, what: str, name: str, thing: object, options: object, lines: list[str]) -> None:

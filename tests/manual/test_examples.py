@@ -85,6 +85,13 @@ def test_the_sidebar_groups_the_vignettes_as_their_readme_does():
     assert listed == sorted(script.stem for script in ROOT.glob("vignettes/[0-9]*.py"))
 
 
+def test_no_vignette_has_the_title_of_a_page():
+    def titles(pattern, mark):
+        return {re.search(f"(?m)^{mark} (.*)", file.read_text("utf-8"))[1] for file in ROOT.glob(pattern)}
+
+    assert titles("docs/*.md", "#") & titles("vignettes/[0-9]*.py", "# #") == set()
+
+
 def test_the_api_reference_lists_every_public_name():
     listed = re.findall(r"^   (\w+)\S*$", (ROOT / "docs/api.md").read_text("utf-8"), re.MULTILINE)
     assert set(fs.__all__) - set(listed) == set()

@@ -26,7 +26,7 @@ myst_enable_extensions = ["dollarmath"]
 myst_dmath_allow_digits = myst_dmath_allow_space = False
 nb_custom_formats = {".md": "examples.read"}  # it runs a page's examples
 nb_execution_mode = "off"  # vignettes/build.py runs the vignettes, and CI checks that they are fresh
-smartquotes = False  # they would curl the quotes of an argument's choices, which readers copy
+smartquotes_action = "De"  # dashes, but no curled quotes, since readers copy an argument's choices
 autodoc_typehints = "none"
 autosummary_filename_map = {  # some file systems cannot tell fs.Fit from fs.fit
     f"formulasmooth.{name}": f"formulasmooth.{name}-class"

@@ -1,6 +1,6 @@
 // Gives each cell of a table of prose its column's heading, so that a narrow screen can stack the cells.
 document.addEventListener("DOMContentLoaded", () => {
-  const longestLabel = 30;
+  const longestLabel = 24;
   for (const table of document.querySelectorAll("table.docutils")) {
     const headings = [...table.querySelectorAll("thead th")].map((cell) => cell.textContent.trim());
     const cells = [...table.querySelectorAll("tbody td")];

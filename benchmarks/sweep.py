@@ -45,6 +45,20 @@ MODELS: dict[str, tuple[str, dict[str, Any], dict[str, Any] | None]] = {
     "glm absorbed": ("count ~ x + z | site", {"family": "poisson"}, None),
     "lmer": ("y ~ x + z + g + (1 | site)", {}, None),
     "glmer": ("count ~ x + z + g + (1 | site)", {"family": "poisson"}, None),
+    "lm instruments": ("y ~ x | site | z ~ v", {}, None),
+    "lm sparse": ("y ~ x + z | pupil + site", {}, None),
+    "lm large factor": ("y ~ x + z + g + site", {}, None),
+    "glm large factor": ("count ~ x + z + g + site", {"family": "poisson"}, None),
+    "lmer sparse": ("y ~ x + z + g + (1 | site) + (1 | pupil)", {}, None),
+    "glmer sparse": ("count ~ x + z + g + (1 | site) + (1 | pupil)", {"family": "poisson"}, None),
+    "gam groups": ("y ~ s(x) + z + g + (1 | site) + (1 | pupil)", {}, None),
+    "glm zeros": ("count ~ x + z + g", {"family": "negative_binomial", "zero": "~ z"}, None),
+    "glm beta": ("share ~ x + z + g", {"family": "beta"}, None),
+    "gls": ("y ~ x + z + g", {"correlation": "ar1(visit | pupil)"}, None),
+    "gee": ("count ~ x + z + g", {"family": "poisson", "correlation": "exchangeable(site)"}, None),
+    "coxph": ("Surv(time, event) ~ x + z + g", {}, None),
+    "survreg": ("Surv(time, event) ~ x + z + g", {}, None),
+    "clogit": ("event ~ x + z + g + strata(pupil)", {}, None),
     **{
         f"classify {method}": ("grade ~ x + z", {"method": method}, None)
         for method in ("lda", "qda", "logistic", "ordinal", "knn")
@@ -58,7 +72,7 @@ FORMULAS = itertools.count()
 
 
 def wave(n: int, seed: int = 0, shape: str = "even") -> pd.DataFrame:
-    """A noisy sine of ``x``, with a second predictor, two factors, a count and an ordered class."""
+    """A noisy sine of ``x``, with a second predictor, some factors, and responses of each kind."""
     rng = np.random.default_rng(seed)
     x, z, noise = rng.uniform(0, 10, n), rng.normal(size=n), rng.normal(0, 0.4, n)
     levels, sites = min(n // 10, 60) if shape == "levels" else 3, max(5, n // 50)
@@ -66,14 +80,22 @@ def wave(n: int, seed: int = 0, shape: str = "even") -> pd.DataFrame:
     if shape == "skewed":
         x, z, noise = 10 * rng.beta(0.7, 6, n), rng.lognormal(size=n), 0.4 * rng.standard_t(3, n)
         site = (sites * rng.uniform(size=n) ** 3).astype(int)
-    effect = np.sin(site) / 3
-    y = np.sin(x) + effect + noise
+    effect, within = np.sin(site) / 3, pd.Series(site).groupby(site).cumcount().to_numpy()
+    # A pupil has five rows at one site, but one row in a hundred belongs to another row's pupil.
+    pupil = (site + sites * (within // 5))[np.where(rng.random(n) < 0.01, rng.permutation(n), np.arange(n))]
+    y, time = np.sin(x) + effect + np.cos(pupil) / 3 + noise, rng.weibull(1.5, n) * np.exp(-x / 10)
     if shape == "tied":
-        x, z, y = np.round(4 * x) / 4, z.round(), y.round()
+        x, z, y, time = np.round(4 * x) / 4, z.round(), y.round(), np.ceil(10 * time)
     columns = {"x": x, "z": z, "y": y, "g": pd.Categorical(g), "site": pd.Categorical(site)}
     return pd.DataFrame(columns).assign(
         count=rng.poisson((1 + x / 5) * np.exp(effect) * rng.gamma(5, 0.2, n)),
         grade=pd.qcut(np.sin(x) + noise, 3, labels=["low", "middle", "high"]),
+        pupil=pupil,
+        visit=pd.Series(pupil).groupby(pupil).cumcount(),
+        v=z + rng.normal(size=n),
+        share=rng.beta(2 + x / 5, 3),
+        time=time,
+        event=(rng.random(n) < 0.7).astype(int),
     )
 
 
@@ -125,7 +147,10 @@ def tools(one: pd.DataFrame, new: pd.DataFrame) -> dict[str, Callable[[Any], obj
 def calls(name: str, n: int, shape: str) -> tuple[Callable[[], Any], dict[str, Callable[[Any], object]]]:
     """How to fit a model on n rows, and each call to time on a fresh fit."""
     (formula, fixed, tuned), data = MODELS[name], wave(n, shape=shape)
-    model, new = getattr(fs, name.split()[0]), wave(n, 1, shape).assign(site=data["site"])
+    model, new = (
+        getattr(fs, name.split()[0]),
+        wave(n, 1, shape).assign(site=data["site"], pupil=data["pupil"]),
+    )
 
     def fit(text: str = formula, **more: Any) -> Any:
         return model(unseen(text), data, **(fixed | more))
@@ -136,6 +161,8 @@ def calls(name: str, n: int, shape: str) -> tuple[Callable[[], Any], dict[str, C
     if name in (*CURVES, "gam"):
         line = fs.lm("y ~ x", data)
         found["anova against a line"] = lambda m: fs.anova(line, m)
+    if name in ("coxph", "survreg"):
+        found["survival curves"] = lambda m: m.survival(new.head(100))
     if name in CURVES:
         found["fit per level"] = lambda _: fit(formula + " + g")
     if name in CURVES[1:]:

@@ -184,8 +184,8 @@ def _ranks(column: Vector | Positions) -> Positions:
 
 def is_correlated(x: Vector, levels: Positions, y: Vector, weights: Vector) -> bool:
     """Whether the noise in y is positively correlated between neighbours in x, within each level."""
-    if len(x) > ENOUGH_SITES and not has_ties(x):
-        low, high = np.quantile(x, 0.5 + np.array([-0.5, 0.5]) * ENOUGH_SITES / len(x))
+    if len(x) > ENOUGH_SITES and np.mean(np.diff(rising := np.sort(x)) == 0) < FEWEST_REPEATS:
+        low, high = rising[(len(x) - ENOUGH_SITES) // 2], rising[(len(x) + ENOUGH_SITES) // 2 - 1]
         middle = np.flatnonzero((low <= x) & (x <= high))
         x, levels, y, weights = x[middle], levels[middle], y[middle], weights[middle]
     first, y, weights = merged(row_codes(levels, x), y, weights)

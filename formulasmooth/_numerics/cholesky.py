@@ -11,9 +11,9 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf, dpotri, dpotrs, dpstrf
+from scipy.linalg.lapack import dpotrf, dpotri, dpotrs, dpstrf, dtrtrs
 
-from formulasmooth._base import Mask, Matrix, Positions, Vector, blocks, cached, progress
+from formulasmooth._base import Matrix, Positions, Vector, blocks, cached, progress
 from formulasmooth._base.threads import threaded_blas
 
 REDUNDANT = 1e-10  # a column is redundant if the others leave less than this share of its sum of squares
@@ -71,6 +71,10 @@ class DenseCholesky:
         if len(self.root):
             out[self.kept] = dpotrs(self.root, right[self.kept], lower=True)[0]
         return out
+
+    def root_times(self, right: Matrix) -> Matrix:
+        """A root of the inverse times some columns, if none was left out."""
+        return dtrtrs(self.root, right, lower=True, trans=1)[0] if self.size else right
 
     def upper_inverse(self) -> Matrix:
         """The upper triangle of the inverse."""
@@ -192,9 +196,8 @@ class Pattern:
             multipliers.append(_with_values(below, ratios))
         if not singular and np.isinf(pivots).any():
             raise np.linalg.LinAlgError(NOT_POSITIVE)
-        return SparseCholesky(
-            self, 1 / pivots, multipliers, DenseCholesky.of(dense, squares if singular else None)
-        )
+        block = DenseCholesky.of(dense, squares if singular else None)
+        return SparseCholesky(self, 1 / pivots, multipliers, block)
 
 
 def _with_values(pattern: Any, values: Vector) -> Any:
@@ -218,24 +221,26 @@ class SparseCholesky:
 
     def solve(self, right: Matrix) -> Matrix:
         out, staged = right[self.pattern.order], len(self.reciprocals)
-        stages = [
-            (stage.pivots, own) for stage, own in zip(self.pattern.stages, self.multipliers, strict=True)
-        ]
-        for pivots, multipliers in stages:
-            out[pivots.stop :] -= multipliers.T @ out[pivots]
-        out.T[..., :staged] *= self.reciprocals
-        out[staged:] = self.dense.solve(out[staged:])
-        for pivots, multipliers in reversed(stages):
-            out[pivots] -= multipliers @ out[pivots.stop :]
+        for stage, multipliers in zip(self.pattern.stages, self.multipliers, strict=True):
+            out[stage.pivots.stop :] -= multipliers.T @ out[stage.pivots]
+        return self._back_substituted((out[:staged].T * self.reciprocals).T, self.dense.solve(out[staged:]))
+
+    def root_times(self, right: Matrix) -> Matrix:
+        top, bottom = np.split(right, [len(self.reciprocals)])
+        return self._back_substituted(top * np.sqrt(self.reciprocals)[:, None], self.dense.root_times(bottom))
+
+    def _back_substituted(self, top: Matrix, bottom: Matrix) -> Matrix:
+        out = np.concatenate([top, bottom])
+        for stage, multipliers in zip(self.pattern.stages[::-1], self.multipliers[::-1], strict=True):
+            out[stage.pivots] -= multipliers @ out[stage.pivots.stop :]
         return out[self.pattern.ranks]
 
     @cached
     def inverse(self) -> Vector:
         """Its entries at the factor's places."""
         out = np.append(np.empty(self.pattern.start), self.dense.upper_inverse())
-        for (own, entries, _, pairs), multipliers in zip(
-            self.pattern.stages[::-1], self.multipliers[::-1], strict=True
-        ):
+        stages = zip(self.pattern.stages[::-1], self.multipliers[::-1], strict=True)
+        for (own, entries, _, pairs), multipliers in stages:
             later, ratios = _with_values(pairs, out.take(pairs.data)), multipliers.data
             out[entries] = later.data[pairs.indptr[1:] - 1] * ratios - later @ ratios - ratios @ later
             out[own] = self.reciprocals[own] - _with_values(multipliers, ratios * out[entries]).sum(axis=1)
@@ -248,7 +253,7 @@ class SparseCholesky:
         needed, which = np.unique(columns[missing], return_inverse=True)
         parts = blocks(len(needed), max(1, SOLVED_NUMBERS // size))
         for part in progress(parts, len(parts), "Solving"):
-            own: Mask = (which >= part.start) & (which < part.stop)
+            own = (which >= part.start) & (which < part.stop)
             solved = self.solve(np.equal.outer(np.arange(size), needed[part]).astype(float))
             out[missing[own]] = solved[rows[missing[own]], which[own] - part.start]
         return out

@@ -214,11 +214,20 @@ class Elimination:
         """``inv(M) right``, for a vector or a matrix."""
         size, columns = self.link.shape[0], right[:, None] if right.ndim == 1 else right
         top = _by_level(self.own, columns[:size])
-        shapes, scales = self.shapes[1:], self.scales[1:]
-        rest = columns[size:] - _rescale(self.link.T @ top, shapes, [scale.T for scale in scales])
-        if len(bottom := self.rest.solve(rest)):
-            top -= self.link @ _rescale(bottom.copy(), shapes, scales)
-        return np.vstack([_by_level(self.own.mT, top), bottom]).reshape(right.shape)
+        rest = columns[size:] - _rescale(
+            self.link.T @ top, self.shapes[1:], [own.T for own in self.scales[1:]]
+        )
+        return self._back_substituted(top, self.rest.solve(rest)).reshape(right.shape)
+
+    def root_times(self, right: Matrix) -> Matrix:
+        """A root of ``T inv(M) T'``, times some columns. It needs a penalty."""
+        top, bottom = np.split(right, [self.link.shape[0]])
+        return self.scaled(self._back_substituted(top, self.rest.root_times(bottom)))
+
+    def _back_substituted(self, top: Matrix, bottom: Matrix) -> Matrix:
+        if len(bottom):
+            top = top - self.link @ by_factor(self.scales[1:], self.shapes[1:], bottom)
+        return np.vstack([_by_level(self.own.mT, top), bottom])
 
     def coefficients(self, sums: Matrix) -> Matrix:
         """The coefficients of C, given ``C' W y``."""

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg.lapack import dtrtri
 
 from formulasmooth._base import Matrix, Vector, cached
 from formulasmooth._numerics import elimination
@@ -57,10 +56,6 @@ class CoupledElimination(Elimination):
     def explained(self) -> list[Matrix]:
         return super().explained()[1:]
 
-    def covariance_root(self) -> Matrix:
-        """A root of ``T inv(M) T'``."""
-        return self.scaled(dtrtri(self.rest.root, lower=True)[0].T)
-
     def unit_variances(self, rows: BlockColumns) -> Vector:
         return elimination.quadratic_forms(rows.grouped(), rows.dense, self.rest_covariance)
 
@@ -100,10 +95,13 @@ class SparseElimination(Elimination):
         bottom = self.rest.solve(bottom - self.link.T @ top)
         return np.concatenate([self.own.solve(top) - self.link @ bottom, bottom])
 
+    def _back_substituted(self, top: Matrix, bottom: Matrix) -> Matrix:
+        return np.vstack([self.own.root_times(top) - self.link @ bottom, bottom])
+
     @cached
     def _dense_root(self) -> Matrix:
         """A root of what the dense columns add to the inverse of the groups' block."""
-        root = np.linalg.inv(self.rest.root).T
+        root = self.rest.root_times(np.eye(self.rest.size))
         return np.vstack([-self.link @ root, root])
 
     def inverse_blocks(self) -> list[Matrix]:

@@ -11,14 +11,14 @@ The time saved buys more draws, so the result is more precise.
 import math
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtr, stdtr, stdtrit
 
 from formulasmooth._base import Error, Matrix, Points, Positions, Vector, blocks, each, progress
-from formulasmooth._numerics import triangle_of, unordered
+from formulasmooth._numerics import BlockColumns, triangle_of, unordered
 from formulasmooth._smoothing.basis import BasisSmoother
 from formulasmooth._smoothing.protocol import Smoother, one_minus
 
@@ -75,17 +75,34 @@ def critical_value(
     return _solve(errors, level)
 
 
-def normal_critical_value(gradients: Matrix, root: Matrix, level: float) -> float:
-    """The critical value for normal estimates with these gradients in coefficients with this root."""
+def normal_critical_value(
+    gradients: Matrix, root: Matrix, level: float, groups: Sequence[BlockColumns] = (), factor: Any = None
+) -> float:
+    """The critical value for normal estimates with these gradients in coefficients with this root.
+
+    Each may have a further error: its row of the ``groups``, times effects with that ``Elimination``.
+    """
     spread = gradients @ _lower_root(root)
     variance = np.square(spread).sum(axis=1)
+    if groups:
+        variance += np.concatenate(list(map(factor.unit_variances, groups)))
     if not (usable := variance > 0).any():
         return math.nan
-    units, count = spread[usable] / np.sqrt(variance[usable, None]), MOST_ANCHORS
-    draws = (np.random.default_rng(0).standard_normal((count, units.shape[1])) @ units.T).astype(np.float32)
-    anchors, chances = _anchors(draws, variance[usable], margins := np.ones(len(units)))
-    correlations, df = (units[anchors] @ units.T).astype(np.float32), np.full(count, NORMAL_DF)
-    return _solve(Errors(draws, correlations, anchors, chances, df, np.ones(count), margins), level)
+    count = int(np.clip(HELD / len(variance), FEWEST_ANCHORS, MOST_ANCHORS)) if groups else MOST_ANCHORS
+    rng, sd = np.random.default_rng(0), np.sqrt(variance[usable, None])
+    units = spread[usable] / sd
+    draws = rng.standard_normal((count, units.shape[1])) @ units.T
+    if groups:
+        from scipy.sparse import vstack
+
+        own = (vstack([part.sparse() for part in groups], format="csr")[usable] / sd).tocsr()
+        draws += (own @ factor.root_times(rng.standard_normal((own.shape[1], count)))).T
+    anchors, chances = _anchors(draws := draws.astype(np.float32), variance[usable], np.ones(len(units)))
+    correlations = units[anchors] @ units.T
+    if groups:
+        correlations += (own @ factor.coefficients(own[anchors].T.toarray())).T
+    rest = np.full(count, NORMAL_DF), np.ones(count), np.ones(len(units))
+    return _solve(Errors(draws, correlations.astype(np.float32), anchors, chances, *rest), level)
 
 
 def robust_critical_value(

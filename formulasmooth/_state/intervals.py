@@ -35,9 +35,9 @@ def band_rows(state: FitState, order: Positions, hat: Vector, new: DesignRows | 
     return parts if new is None else [*parts, thinned(new, canonical_order(new), np.ones(len(new)), most)]
 
 
-def posterior_multiple(gradients: Matrix, root: Matrix, level: float, df: float) -> float:
+def posterior_multiple(gradients: Matrix, root: Matrix, level: float, df: float, *effects: Any) -> float:
     """The critical value under the posterior. With sigma on ``df``, a limit keeps its chance of a miss."""
-    return float(-stdtrit(df, ndtr(-bands.normal_critical_value(gradients, root, level))))
+    return float(-stdtrit(df, ndtr(-bands.normal_critical_value(gradients, root, level, *effects))))
 
 
 def local_variance(state: RegressionState, rows: DesignRows, fit: Vector) -> tuple[Vector, float]:

@@ -66,6 +66,8 @@ def assert_is_the_dense_solution(columns, rng):
     assert_allclose(columns.times(found.coefficients(columns.sums(weights * y))), smoother @ y, atol=1e-10)
     assert_allclose(found.unit_variances(columns) * weights, smoother.diagonal())
     assert_allclose(found.solve(np.eye(len(m))), np.linalg.inv(m), atol=1e-10)
+    root = found.root_times(np.eye(len(m)))
+    assert_allclose(root @ root.T, t @ np.linalg.solve(m, t.T), atol=1e-10)
     assert_allclose(found.log_determinant(), np.linalg.slogdet(m)[1])
     assert_allclose(found.without_last(p).log_determinant(), np.linalg.slogdet(m[:q, :q])[1])
     own = block_diag(*(block for blocks in found.inverse_blocks() for block in blocks))

@@ -64,11 +64,15 @@ class CombinedPredictions(Predictions):
 
     def band(self, new: DesignRows | None, robust: bool) -> float:
         """It holds over the data's range and the new rows, under the posterior distribution."""
+        from scipy.sparse import block_array, csr_array
+
         parts = band_rows(self.state, canonical_order(self.state.frame.rows), self.state.rows.hat, new)
         found = [self._gradient(replace(own, population=not self.random))[1:] for own in parts if len(own)]
-        used = np.flatnonzero(sum(abs(groups.sparse()).sum(axis=0) for _, groups in found))
-        gradients = np.block([[own, groups.sparse()[:, used].toarray()] for own, groups in found])
-        return posterior_multiple(gradients, self._predictor.joint_root(used), self.level, self.df)
+        predictor, groups = self._predictor, [own for _, own in found]
+        sigma = math.sqrt(predictor.variances.dispersion)
+        gradients = block_array([[csr_array(dense), own.sparse()] for dense, own in found], format="csr")
+        root = np.vstack([predictor.dense.root, predictor.dense_effect_root]) / sigma
+        return posterior_multiple(gradients, root, self.level, self.df, groups, predictor.elimination)
 
     def _gradient(self, rows: DesignRows) -> tuple[Vector, Matrix, BlockColumns]:
         """The linear predictor or the slope, and its gradients in the dense coefficients and the effects."""

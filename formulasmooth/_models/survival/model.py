@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from formulasmooth._engine.objective import LinearPredictor, ResponseRows, RowOb
 from formulasmooth._families import Poisson
 from formulasmooth._families.joint import joint
 from formulasmooth._models.joint import JointModel, joined, part_axes, pilot
-from formulasmooth._numerics import CoupledElimination, CoupledProducts, Elimination, QRFactor, reduce, solve
+from formulasmooth._numerics import CoupledProducts, Elimination, QRFactor, reduce, solve
 from formulasmooth._smoothing import Submodel, Submodels
 from formulasmooth._state import InMemory
 from formulasmooth._terms import Rotation, build_basis
@@ -109,7 +109,7 @@ class ConditionalRows(ResponseRows):
     def traced(self, method: Callable[[Matrix], Vector], root: Matrix, groups: Elimination | None) -> Vector:
         """A ``method`` that is a sum over the columns of the whole covariance's root, a few at a time."""
         if groups:
-            own = cast(CoupledElimination, groups).covariance_root()
+            own = groups.root_times(np.eye(groups.rest.size))
             root = np.hstack([root, np.pad(own, ((0, self.width), (0, 0)))])
         parts = np.array_split(root, 1 + root.shape[1] // 32, axis=1)
         return np.add.reduce([method(*self.spreads(own)) for own in parts])

@@ -59,3 +59,18 @@ def test_memory_is_linear_in_the_outer_levels(movers):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 8 * 4000**2 / 2
+
+
+def test_a_band_beside_many_groups_has_the_limit_of_direct_simulation():
+    data = pupils(130, 60)
+    fit = fs.gam("y ~ s(x) + (1 | school) + (1 | room)", data)
+    band, limits = (fit.predict(interval=kind) for kind in ("simultaneous", "confidence"))
+    found = (band["upper"] - band["fit"]) / (limits["upper"] - limits["fit"]) * 1.96
+    predictor, rows = fit._state.predictor, fit._state.frame.rows
+    groups = predictor.basis.groups(rows).sparse().toarray()
+    root = np.hstack([predictor.dense.points(rows)[:], groups]) @ predictor.joint_root(
+        np.arange(groups.shape[1])
+    )
+    root /= np.linalg.norm(root, axis=1, keepdims=True)
+    largest = np.abs(root @ np.random.default_rng(0).normal(size=(root.shape[1], 3000))).max(axis=0)
+    assert_allclose(found, np.quantile(largest, 0.95), rtol=0.025)

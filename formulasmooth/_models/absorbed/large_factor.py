@@ -265,7 +265,6 @@ class FactorLeastSquares(LeastSquares):
     def sweep(
         self, y: Matrix | None = None, at: Where = None, row_variance: Vector | None = None, hat: bool = False
     ) -> Sweep:
-        usual = row_variance is None or self.has_variances(row_variance)
-        if not (usual and isinstance(at, DesignRows | None)):
+        if not isinstance(at, DesignRows | None):
             return super().sweep(y, at, row_variance, hat)
         return self.quick.sweep(y, None if at is None else self.coding.points(at), row_variance, hat)

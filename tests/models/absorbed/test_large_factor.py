@@ -44,6 +44,8 @@ def test_elimination_equals_the_decomposition(monkeypatch, formula, weights):
         lambda f: f.vcov(),
         lambda f: f.tidy(cluster="g")["std_error"],
         lambda f: f.predict(new, interval="prediction", weights=1),
+        lambda f: f.predict(new, interval="confidence", robust=True),
+        lambda f: f.predict(interval="confidence", robust=True),
         lambda f: f.smoother_matrix(new),
         lambda f: f.predict(new),
     ):

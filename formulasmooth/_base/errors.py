@@ -126,16 +126,16 @@ class FitWarning(UserWarning):
     __module__ = "formulasmooth"
 
 
-def warn(message: str) -> None:
-    """Issue a FitWarning that points at the user's own line, unless ``held_warnings`` holds it back."""
-    for start, held in reversed(_HOLDERS.get()):
-        if message.startswith(start):
-            held.append(message)
-            return
+def warn(*messages: str) -> None:
+    """Issue each as a FitWarning at the user's own line, unless ``held_warnings`` holds it back."""
     frame, level = inspect.currentframe(), 1
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("formulasmooth", "functools"):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, FitWarning, stacklevel=level)
+    for message in messages:
+        if holders := [held for start, held in _HOLDERS.get() if message.startswith(start)]:
+            holders[-1].append(message)
+        else:
+            warnings.warn(message, FitWarning, stacklevel=level)
 
 
 @contextmanager

@@ -46,8 +46,7 @@ class PartitionedPass(Pass):
     def totals(self) -> WorkingTotals:
         return self.working
 
-    def collect(self) -> RowPass:
-        refuse_to_collect()
+    collect = refuse_to_collect
 
     def on(self, part: HeldRows) -> RowPass:
         """The same sums, with the working values of one partition's rows."""

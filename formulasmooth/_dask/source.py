@@ -18,11 +18,11 @@ from formulasmooth._dask.partitions import Partitions, is_partitioned, refuse_to
 from formulasmooth._dask.sample import exact_quantiles, likely_brackets, merge_sketches, sketch
 from formulasmooth._engine import SmootherRows
 from formulasmooth._families.response import without_empty_rows
-from formulasmooth._formula import Design, Gaps, LazyColumn, ModelFrame, Table, frozen_frame, require_squares
+from formulasmooth._formula import Gaps, LazyColumn, ModelFrame, Table, frozen_frame, require_squares
 from formulasmooth._formula.frame import frame_with_gaps, notes_on
 from formulasmooth._numerics import QRFactor, column_norms, reduce
 from formulasmooth._numerics.qr import merge
-from formulasmooth._state.source import Call, InMemory, RowAccount, SummarisedSource, Totals
+from formulasmooth._state.source import Call, InMemory, RowAccount, RowSource, SummarisedSource, Totals
 
 # A fit to so many rows is three steps from that to 1e8, and they bracket a quartile within 2% of the rows.
 SAMPLE_ROWS = 2**16
@@ -38,6 +38,15 @@ def call_of(
         data = data.expecting(None) if isinstance(data, Partitions) else Partitions(data)
         weights = LazyColumn.of(weights)
     return Call.of(function, formula, data, weights, env, **options)
+
+
+def map_any_data(source: RowSource, work: Callable[[Table, Any], Any], new: Any, weights: Any) -> Any:
+    """``RowSource.map_new``, which takes a Dask frame too unless the source's own rows are in memory."""
+    if source.in_memory or not is_partitioned(new):
+        return RowSource.map_new(source, work, new, weights)
+    design, (data, given) = source.design, _having(Partitions(new), "new weights", weights)
+    names = [name for part in design.parsed.predictors for name in part.reads if name in design.data_columns]
+    return data.lazy([*names, given if isinstance(given, str) else None], lambda table: work(table, given))
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,11 +141,6 @@ class Partitioned(SummarisedSource):
         data, names, of_partition = self._on_partitions(work, columns, arguments, skip_empty=False)
         return data.lazy(names, of_partition)
 
-    def map_new(self, work: Callable[[Table, Any], Any], new: Any, weights: Any) -> Any:
-        if not is_partitioned(new):
-            return super().map_new(work, new, weights)
-        return map_partitions(self.design, work, new, weights)
-
     def quartiles(
         self, work: Callable[[InMemory], tuple[list[Vector], Callable[[], R]]], merge: Merge
     ) -> tuple[list[list[float]], R]:
@@ -154,15 +158,8 @@ class Partitioned(SummarisedSource):
         sketches, result = self.reduce(first_pass, fieldwise(merge_sketches, merge))
         return exact_quantiles(further_pass, len(sampled), probabilities, (self.n, sketches)).tolist(), result
 
-    def collect(self) -> InMemory:
-        refuse_to_collect()
-
-
-def map_partitions(design: Design, work: Callable[[Table, Any], Any], new: Any, weights: Any) -> Any:
-    """``RowSource.map_new``, for a Dask frame."""
-    data, given = _having(Partitions(new), "new weights", weights)
-    names = [name for part in design.parsed.predictors for name in part.reads if name in design.data_columns]
-    return data.lazy([*names, given if isinstance(given, str) else None], lambda table: work(table, given))
+    map_new = map_any_data
+    collect = refuse_to_collect
 
 
 def _having(data: Partitions, argument: str, value: Any) -> tuple[Partitions, Any]:

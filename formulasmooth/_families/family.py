@@ -66,6 +66,8 @@ class Family:
     range_rule: ClassVar[str] = ""
     parameters: ClassVar[tuple[Parameter, ...]] = ()  # beside the mean. ``dispersion=`` models the first
     density_link: ClassVar[Link] = Log()
+    # Whether Fisher scoring can fit it, with a dispersion that plays no part in the coefficients.
+    is_exponential: ClassVar[bool] = True
     is_joint: ClassVar[bool] = False  # whether all the parameters are estimated together, by ``log_density``
 
     def deviance(self, y: Vector, mu: Vector) -> Vector:
@@ -109,11 +111,6 @@ class Family:
     def constants(self) -> Mapping[str, float]:
         """The value of each parameter that is the same in every row, whether it was fixed or estimated."""
         return self.given
-
-    @property
-    def is_exponential(self) -> bool:
-        """Whether Fisher scoring can fit it, with a dispersion that plays no part in the coefficients."""
-        return True
 
     def log_likelihood(
         self, y: Vector, eta: Vector, weights: Vector, trials: Vector, deviance: float

@@ -33,7 +33,7 @@ class Tweedie(Family):
     parameters = (Parameter("phi"), POWER)
 
     @property
-    def is_exponential(self) -> bool:
+    def is_exponential(self) -> bool:  # type: ignore[override]
         return not math.isnan(self.power)
 
     @property

@@ -8,7 +8,6 @@ from inspect import signature
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy.sparse import block_array, csr_array
 
 from formulasmooth._base import Deferred, Undefined, cached, held_warnings, warn
@@ -86,8 +85,7 @@ def replayed(value: Any, warnings: list[str], failure: str | None) -> Deferred[A
     """The deferred value that has this outcome."""
 
     def make() -> Any:
-        for message in warnings:
-            warn(message)
+        warn(*warnings)
         if failure is not None:
             raise Undefined(failure)
         return value
@@ -255,10 +253,6 @@ def _split_family(own: Family) -> tuple[Any, ...]:
     return own.name, own.link.name, theta, own.estimates_theta, power
 
 
-def _split_table(table: AnovaTable) -> tuple[Any, ...]:
-    return pd.DataFrame(table), *table.labelling()
-
-
 def family_of(
     name: str, link: str, theta: float | None, estimates_theta: bool, power: float | None
 ) -> Family:
@@ -294,7 +288,7 @@ RECORDS = [
     Record("search", Search, "values edf loocv gcv rss auto"),
     Record("validation", Validated, "penalty edf cv std_error"),
     Record("selection", Selection, "search start scope options path"),
-    Record("table", AnovaTable, "frame heading notes titles", _split_table, AnovaTable.of),
+    Record("table", AnovaTable, "frame heading notes titles", AnovaTable.labelled_parts, AnovaTable.of),
     Record("leverage", Leverage, "cutoff count_above highest most_influential"),
     Record("tally", RowAccount),
     Record("weight_totals", Totals),

@@ -26,11 +26,11 @@ class Series:
     """Each row's series, from 0 up, and its time. Visits are timed by their positions among all of them."""
 
     codes: Positions
-    times: Any
+    times: Any = 0  # without any, the rows of a series are in their own order
 
     @cached
     def order(self) -> Positions:
-        return np.lexsort((self.times, self.codes))
+        return np.lexsort(np.broadcast_arrays(self.times, self.codes))
 
     @cached
     def sizes(self) -> Positions:

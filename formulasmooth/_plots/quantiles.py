@@ -67,8 +67,7 @@ def plot_coefficients(
     strata: Any = None,
 ) -> Any:
     """Each coefficient against the quantile, beside that of least squares. R: ``plot(summary(fit))``."""
-    assert state.coefficients
-    names, estimates = list(state.coefficients.names), state.coefficients.estimates
+    names, estimates = list(state.linear.coefficients.names), state.linear.coefficients.estimates
     known = [name for name, value in zip(names, estimates, strict=True) if np.isfinite(value)]
     shown = known[:MOST_PANELS] if terms is None else [terms] if isinstance(terms, str) else list(terms)
     if not shown or set(shown) - set(known):

@@ -96,16 +96,14 @@ def _column_means(state: RegressionState) -> Vector:
 
 def _effect(state: RegressionState, own: Positions, band: Band, new: pd.DataFrame) -> Matrix:
     """The centred contribution of some basis columns at m rows: shape (1, m), or (3, m) with a band."""
-    assert state.coefficients
-    design = state.design
-    rows = design.evaluate(new)
+    rows = state.design.evaluate(new)
     basis = state.points(rows)[:][:, own]
     unbounded = is_unbounded(state, own, basis)
     if state.family.is_joint:
-        unbounded |= basis[:, np.isnan(state.coefficients.estimates[own])].any(axis=1)
+        unbounded |= basis[:, np.isnan(state.linear.coefficients.estimates[own])].any(axis=1)
     for at in (part.matrix for part in parts_of(state) if part.design.intercept):  # smooths sum to 0 already
         basis = basis - np.where((at.start <= own) & (own < at.stop), _column_means(state)[own], 0)
-    estimates = state.coefficients.basis_estimates[own]
+    estimates = state.linear.coefficients.basis_estimates[own]
     effect = basis @ np.nan_to_num(estimates, posinf=np.nan, neginf=np.nan)
     effect[unbounded] = np.nan
     if not band:

@@ -68,9 +68,9 @@ class AnovaTable(pd.DataFrame):
         table._titles, table._remarks = {**TITLES, **(titles or {})}, tuple(notes)
         return table
 
-    def labelling(self) -> tuple[Lines, Lines, Mapping[str, str]]:
-        """The other arguments that ``of`` was given."""
-        return self._heading, self._remarks, self._titles
+    def labelled_parts(self) -> tuple[pd.DataFrame, Lines, Lines, Mapping[str, str]]:
+        """The arguments that ``of`` was given."""
+        return pd.DataFrame(self), self._heading, self._remarks, self._titles
 
     def __deepcopy__(self, memo: Any = None) -> "AnovaTable":
         """A copy that keeps the heading, and shares nothing that can be edited."""

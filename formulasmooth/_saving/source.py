@@ -7,8 +7,7 @@ from typing import Any, NoReturn
 import pandas as pd
 
 from formulasmooth._base import Deferred, Error, Positions, Undefined, cached
-from formulasmooth._dask.partitions import is_partitioned
-from formulasmooth._dask.source import map_partitions
+from formulasmooth._dask.source import map_any_data
 from formulasmooth._formula import ModelFrame, Table
 from formulasmooth._state import FitState, InMemory, SummarisedSource
 
@@ -79,10 +78,7 @@ class SavedSource(SummarisedSource):
         """The model on its rows, at the saved solution."""
         refuse()
 
-    def map_new(self, work: Callable[[Table, Any], Any], new: Any, weights: Any) -> Any:
-        if is_partitioned(new) and not self.in_memory:
-            return map_partitions(self.design, work, new, weights)
-        return super().map_new(work, new, weights)
+    map_new = map_any_data
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -1,6 +1,5 @@
 """The predictor and the state of a classifier."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, cast
@@ -32,15 +31,15 @@ ClassLink = Literal["logit", "cumulative logit", "log", "identity"]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class ClassPredictor(Predictor, ABC):
+class ClassPredictor(Predictor):
     """It gives each class a score, and the highest wins."""
 
     labels: Labels = field()
     link = "log"  # as ``LinearClasses`` defines it
 
-    @abstractmethod
     def scores(self, at: Points) -> Matrix:
-        """The scores at these points."""
+        """The scores at these points, unless they come from linear predictors."""
+        raise NotImplementedError
 
     def scores_of(self, rows: DesignRows) -> Matrix:
         """The scores of these rows, with any random effects unless the rows are the population's."""
@@ -155,9 +154,6 @@ class LinearClasses(ClassPredictor):
 
     def points(self, rows: DesignRows) -> Points:
         return BasisPoints.at(rows, self.terms) if self.terms else rows
-
-    def scores(self, at: Points) -> Matrix:
-        return self.scores_from(linear_values(at, self.shift, self.estimates)[0] + self.constants)
 
     def scores_of(self, rows: DesignRows) -> Matrix:
         return self.scores_from(self.linear_predictors(rows))

@@ -306,7 +306,7 @@ def bias_reduced(equations: Equations, cluster: Any) -> Sandwich:
     _require_several(way, len(labels))
     columns, residuals = equations.whitened(codes)
     stacks, scores = [], []
-    for rows in Series(codes, np.zeros(len(codes))).stacks():
+    for rows in Series(codes).stacks():
         left, lengths, right = np.linalg.svd(columns[rows], full_matrices=False)
         rest = 1 - lengths[:, :, None] ** 2
         kept = rest > FITTED_EXACTLY

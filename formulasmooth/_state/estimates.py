@@ -11,7 +11,7 @@ from scipy.special import stdtr, stdtrit
 from formulasmooth._base import Mask, Matrix, Undefined, Vector, cached, proportion
 from formulasmooth._families import JointFamily
 from formulasmooth._numerics import QRFactor, column_norms, reduce, solve, triangle_of, unshift
-from formulasmooth._smoothing import LeastSquares
+from formulasmooth._smoothing import LeastSquares, wald
 from formulasmooth._state.classifier import LinearClasses
 from formulasmooth._state.covariance import OWN_COVARIANCE, CovarianceChoice, sandwich
 from formulasmooth._state.fit import FitState, PartColumns, parts_of
@@ -70,11 +70,19 @@ class Estimates:
         """The degrees of freedom of each row's linear combination of the coefficients."""
         return (self._sandwich or self.predictor).combination_df(matrix)
 
-    def hypothesis(self, matrix: Matrix) -> tuple[float, float]:
-        """The denominator df of the F test that all these combinations are zero, and a factor on that F.
+    def wald(self, matrix: Matrix, sides: Vector | float = 0.0) -> tuple[float, float, float]:
+        """The chi-square of ``matrix @ values = sides``, that scaled for the F test, and its denominator df.
 
-        The factor is not positive if there are too few clusters for the test.
+        The first is NaN for a singular covariance, and the second also if there are too few clusters.
         """
+        used = np.flatnonzero(matrix.any(axis=0))
+        if not len(matrix) or np.isinf(self.values[used]).any():
+            return math.nan, math.nan, math.nan
+        df, factor = self._df_and_factor(matrix)
+        chisq = wald(matrix[:, used] @ self.values[used] - sides, matrix[:, used] @ self.root[used])
+        return chisq, chisq * factor if factor > 0 else math.nan, df
+
+    def _df_and_factor(self, matrix: Matrix) -> tuple[float, float]:
         if self._sandwich and self._sandwich.adjustment:
             return self._sandwich.adjustment.hypothesis(matrix)
         if self._sandwich and math.isfinite(self._sandwich.most_equations):
@@ -203,8 +211,7 @@ def aliased_columns(state: FitState) -> Mask:
 
 def alias_notes(state: FitState) -> list[str]:
     """A sentence that gives the first few relations, if any column is aliased."""
-    assert state.coefficients
-    if not np.isnan(state.coefficients.estimates).any():
+    if not np.isnan(coefficients_of(state).estimates).any():
         return []
     table = alias_table(state)
     written = [f"{name} = {_combination(row)}" for name, row in table.head(MOST_SHOWN).iterrows()]

@@ -76,12 +76,12 @@ def slope(
     return values, spread * state.dispersion if variance and variance.is_own else spread
 
 
-def _root(state: RegressionState, variance: Variance) -> Matrix:
-    return state.linear.root if variance.root is None else variance.root
+def chosen_root(state: RegressionState, variance: Variance | None) -> Matrix:
+    return state.linear.root if variance is None or variance.root is None else variance.root
 
 
 def _variances(state: RegressionState, at: Points, variance: Variance) -> Vector:
-    return linear_values(at, state.linear.shift, None, [_root(state, variance)])[1][0]
+    return linear_values(at, state.linear.shift, None, [chosen_root(state, variance)])[1][0]
 
 
 def _row_variance(state: RegressionState, smoother: Smoother, variance: Variance | None) -> Vector:
@@ -133,7 +133,7 @@ def term_estimates(
     """Each term's part in the linear predictor, and its standard error, with a column per term."""
     points, estimates = state.points(rows), _finite_estimates(state)
     terms = [term.columns for term in state.linear.coefficients.terms(state.design)]
-    root = None if variance is None else _root(state, variance)
+    root = None if variance is None else chosen_root(state, variance)
     roots = [] if root is None else [triangle_of(np.array(root[own].T)).T for own in terms]
     fit, se = np.empty((len(rows), len(terms))), np.empty((len(rows), len(roots)))
 

@@ -196,7 +196,7 @@ def _blocks(
         places.append(pd.Series(owners).groupby(owners).cumcount().to_numpy()[group.codes])
     steps = STEP * np.eye(len(errors.parameters))
     sides = [(errors.at(errors.parameters + step), errors.at(errors.parameters - step)) for step in steps]
-    stacks = list(Series(blocks, np.zeros(len(blocks))).stacks())
+    stacks = list(Series(blocks).stacks())
     for rows in progress(stacks, len(stacks), "Adjusting"):
         count, size = rows.shape
         shapes = [(own[rows].max() + 1, k) for own, (_, k) in zip(places, layout.shapes, strict=True)]

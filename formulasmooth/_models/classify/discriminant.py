@@ -11,7 +11,7 @@ from scipy.linalg import block_diag
 from formulasmooth._base import Error, Matrix, Points, Positions, Vector, cached, listing
 from formulasmooth._engine import Submatrix
 from formulasmooth._numerics import QRFactor, Solution, each_block, origin, solve, stack
-from formulasmooth._smoothing import Rule, linear_values, observation_weights, one_minus
+from formulasmooth._smoothing import Rule, linear_values, members, observation_weights, one_minus
 from formulasmooth._state import Labels
 from formulasmooth._state.classifier import ClassPredictor, LinearClasses, QuadraticClasses
 
@@ -41,9 +41,8 @@ class Classes:
         self.units = observation_weights(weights)
         self.sizes, self.squares = np.bincount(codes, weights), np.bincount(codes, weights * self.units)
         self.df = self.sizes - self.squares / self.sizes
-        members = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
-        shift = origin(points)
-        moments = [self._moments(Submatrix(points, shift, rows=rows), self.weights[rows]) for rows in members]
+        shift, classes = origin(points), members(codes, len(self.sizes))
+        moments = [self._moments(Submatrix(points, shift, rows=rows), self.weights[rows]) for rows in classes]
         means, scatters = np.array([mean for mean, _ in moments]), [scatter for _, scatter in moments]
         centre = self.sizes @ means / self.sizes.sum()
         self._limits, self._magnitudes = limits, np.abs(shift + means).max(axis=0)

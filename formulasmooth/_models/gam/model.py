@@ -117,8 +117,7 @@ def gam(
             "another family, use random terms, or fs.gee with ns() for the curves."
         )
     state = (_on_partitions if partitioned else _in_memory)(call, distribution, parts)
-    for note in fit_warnings(state):
-        warn(note)
+    warn(*fit_warnings(state))
     return AdditiveFit(state)
 
 

@@ -100,8 +100,7 @@ def glm(
         state = by_groups(source, model) or _state(source, GlmLikelihood(*maximise(model)), model.order)
     if state.predictor.separated:
         warn(separation_note(state))
-    for note in poisson_limit_notes(state):
-        warn(note)
+    warn(*poisson_limit_notes(state))
     return GlmFit(state)
 
 

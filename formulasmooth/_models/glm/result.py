@@ -279,10 +279,10 @@ def poisson_limit_notes(state: RegressionState) -> list[str]:
 
 def separation_note(state: RegressionState, tool: str = "fs.drop1") -> str:
     """Which rows are separated, which coefficients that leaves without an estimate, and the remedy."""
-    assert state.coefficients
     finite = cast(GlmLikelihood, state.workings.likelihood).estimate.finite
     assert finite is not None
-    infinite = np.array(state.coefficients.names, dtype=object)[np.isinf(state.coefficients.estimates)]
+    own = state.linear.coefficients
+    infinite = np.array(own.names, dtype=object)[np.isinf(own.estimates)]
     kind = "Quasi-complete" if finite.any() else "Complete"
     fitted = "probabilities go to 0 or 1" if state.family.is_proportion else "means go to 0"
     rest = " The other estimates come from the remaining rows." if finite.any() else ""

@@ -16,6 +16,7 @@ from formulasmooth._smoothing.basis import squared_lengths
 from formulasmooth._state import InMemory, Predictions, RegressionState, Variance, predictor_of, require_seen
 from formulasmooth._state.additive import AdditivePredictor, SlopePoints
 from formulasmooth._state.intervals import band_rows, canonical_order
+from formulasmooth._state.linear_predictor import chosen_root
 from formulasmooth._state.prediction import no_prediction_interval, on_response_scale, with_limits
 from formulasmooth._state.quantities import PART_TYPES, Quantity, slope_terms
 from formulasmooth._state.reliability import warn_if_undetermined, within_range
@@ -64,11 +65,6 @@ class JointPredictions(Predictions):
     def _uses_groups(self) -> bool:
         return self.random and bool(self.state.design.random)
 
-    @property
-    def _root(self) -> Matrix:
-        given = self.variance.root if self.variance else None
-        return self._predictor.root if given is None else given
-
     def _eta(self, rows: DesignRows) -> Matrix:
         return np.column_stack(self._predictor.linear_predictors(rows, self._uses_groups))
 
@@ -91,7 +87,8 @@ class JointPredictions(Predictions):
         order = canonical_order(self.state.frame.rows)
         parts = band_rows(self.state, order, np.abs(self.state.rows.hat), new)
         at = [self._with_gradient(replace(own, population=not self.random))[1] for own in parts if len(own)]
-        return max(self.quantile(self.df), bands.normal_critical_value(np.vstack(at), self._root, self.level))
+        band = bands.normal_critical_value(np.vstack(at), chosen_root(self.state, self.variance), self.level)
+        return max(self.quantile(self.df), band)
 
     def columns(self, rows: DesignRows, data: Table | InMemory, weights: Any) -> dict[str, Vector]:
         predictor, own = self._predictor, self._quantity
@@ -101,7 +98,7 @@ class JointPredictions(Predictions):
 
             def of_block(at: Any) -> Matrix:
                 slope, gradient = self._with_gradient(rows.take(np.arange(*at.indices(len(rows)))))
-                return np.column_stack([slope, squared_lengths(gradient, self._root)])
+                return np.c_[slope, squared_lengths(gradient, chosen_root(self.state, self.variance))]
 
             value, variance = np.vstack([np.empty((0, 2)), *each_block(of_block, rows.shape)]).T
         else:

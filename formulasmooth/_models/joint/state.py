@@ -294,8 +294,7 @@ def joint_state(method: Method, likelihood: JointLikelihood, found: Maximum) -> 
     if model.source.design.absorbed or any(term.is_eliminated for term in model.terms):
         predictor = combined_predictor(predictor, model)
     state = state_of(statistics, predictor)
-    for note in limit_notes(state, tails=False):
-        warn(note)
+    warn(*limit_notes(state, tails=False))
     return state
 
 

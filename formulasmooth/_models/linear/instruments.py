@@ -21,7 +21,7 @@ from formulasmooth._models.solved import workings_of
 from formulasmooth._numerics import QRFactor, reduce, solve, triangle_of
 from formulasmooth._numerics.qr import invert
 from formulasmooth._report import counted
-from formulasmooth._smoothing import LeastSquares, Oblique, Smoother, criteria, one_minus, wald
+from formulasmooth._smoothing import LeastSquares, Oblique, Smoother, criteria, one_minus
 from formulasmooth._state import Coefficients, CovarianceChoice, Estimates, InMemory, Workings, in_place
 from formulasmooth._state.fit import RegressionState, basis_state
 from formulasmooth._state.method import Feature, Method, TermTest
@@ -205,9 +205,7 @@ def _columns_of(design: Design, chosen: Callable[[frozenset[str]], bool]) -> lis
 
 def f_test(estimates: Estimates, tested: Positions) -> list[float]:
     """The statistic, the two df and the p-value of the test that these coefficients are zero."""
-    tested, df, factor = tested[~np.isnan(estimates.values[tested])], math.nan, 0.0
-    chisq = wald(estimates.values[tested], estimates.root[tested]) if len(tested) else math.nan
-    if not math.isnan(chisq):
-        df, factor = estimates.hypothesis(np.eye(len(estimates.values))[tested])
-    f = chisq * factor / len(tested) if factor > 0 else math.nan  # or there are too few clusters
-    return [f, len(tested), df, fdtrc(len(tested), df, f)]
+    tested = tested[~np.isnan(estimates.values[tested])]
+    chisq, scaled, df = estimates.wald(np.eye(len(estimates.values))[tested])
+    f = criteria.ratio(scaled, len(tested))
+    return [f, len(tested), math.nan if math.isnan(chisq) else df, fdtrc(len(tested), df, f)]

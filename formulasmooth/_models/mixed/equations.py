@@ -63,7 +63,7 @@ class GlsEquations(SmootherEquations):
         duals = self.of_residuals(state.rows, np.ones(state.n)).whole()
         marginal = state.y - self.basis.fit(state.y).values
         columns, residuals = np.zeros(x.shape), np.zeros(state.n)
-        for rows in Series(clusters, np.zeros(state.n)).stacks():
+        for rows in Series(clusters).stacks():
             values, vectors = np.linalg.eigh(x[rows].mT @ duals[rows])
             largest, first = slice(-rows.shape[1], None), rows[:, : x.shape[1]]  # no more than there are rows
             lengths, axes = np.sqrt(np.maximum(values[:, largest, None], EPS)), vectors.mT[:, largest]

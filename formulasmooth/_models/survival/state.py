@@ -120,8 +120,7 @@ def fitted_state(
     predictor = joint_predictor(model, found._replace(fit=fit), fit)
     predictor = replace(predictor, places=(), link=family.link, random=random)
     state = state_of(statistics, combined_predictor(predictor, model) if found.basis else predictor)
-    for note in infinite_notes(state):
-        warn(note)
+    warn(*infinite_notes(state))
     return state
 
 

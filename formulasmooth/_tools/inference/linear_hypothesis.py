@@ -16,7 +16,6 @@ from formulasmooth._base.public import CovarianceName, NullDistribution
 from formulasmooth._numerics import column_norms
 from formulasmooth._report.anova_table import anova_table, printed
 from formulasmooth._results import Fit
-from formulasmooth._smoothing import wald
 from formulasmooth._state import CovarianceChoice, coefficients_of, estimates_of, wald_frame
 from formulasmooth._tools.checks import labelled_values, require_fits
 from formulasmooth._tools.inference.terms import aliasing_notes, dispersion, dispersion_notes, tested
@@ -76,25 +75,23 @@ def linear_hypothesis(
     has_df = state.method.additive_errors or cluster is not None or strata is not None
     usual: NullDistribution = "F" if has_df else "Chisq"
     test = one_of("test", test, (None, "F", "Chisq")) or usual
-    names, estimates = coefficients.labels(), coefficients.estimates
-    known = np.isfinite(estimates)
+    names = coefficients.labels()
     system = _system(hypothesis, rhs, names, coefficients.index())
     matrix, count = system[:, :-1], len(system)
-    if (unknown := np.flatnonzero(matrix.any(axis=0) & ~known)).size:
+    if (unknown := np.flatnonzero(matrix.any(axis=0) & ~np.isfinite(coefficients.estimates))).size:
         raise Error(
             f"The hypothesis involves {listing([names[j] for j in unknown])}, which the fit could not "
             "estimate, because of aliasing or separation. Leave it out, or compare fits with fs.anova."
         )
     _require_independent(matrix)
     chosen = estimates_of(state, CovarianceChoice(cov, cluster, lags, strata))
-    df_residual, factor = chosen.hypothesis(matrix)
-    chisq = wald(matrix[:, known] @ estimates[known] - system[:, -1], matrix[:, known] @ chosen.root[known])
-    if math.isnan(chisq) or not factor > 0:
+    chisq, scaled, df_residual = chosen.wald(matrix, system[:, -1])
+    if math.isnan(scaled):
         raise Error(
             f"The covariance of these {count} combinations is singular, so they cannot be tested together. "
             "The fit needs residual variation, and clustered errors need more clusters than equations."
         )
-    df, saved = np.array([math.nan, count]), np.array([math.nan, chisq * (factor if test == "F" else 1)])
+    df, saved = np.array([math.nan, count]), np.array([math.nan, scaled if test == "F" else chisq])
     columns: dict[str, Any] = {"df_residual": [df_residual + count, df_residual], "df": df}
     if state.method.additive_errors and state.method.unpenalised and not chosen.name:
         rss, squares = state.statistics.deviance, saved * state.statistics.dispersion

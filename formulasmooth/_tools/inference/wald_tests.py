@@ -11,7 +11,6 @@ from formulasmooth._base import Error, Mask, Matrix, NullDistribution, Positions
 from formulasmooth._formula import Coding, Design, ModelFrame, Part, Term
 from formulasmooth._numerics import reduce, solve, triangle_of, unshift
 from formulasmooth._report.anova_table import anova_table
-from formulasmooth._smoothing import wald
 from formulasmooth._state import Estimates, FitState, TermTest, estimates_of, parts_of
 from formulasmooth._state.fit import PartColumns
 from formulasmooth._tools.inference import terms as _terms
@@ -30,16 +29,9 @@ def wald_test(state: FitState, test: NullDistribution | None) -> NullDistributio
 
 def wald_table(hypotheses: dict[str, tuple[Estimates, Matrix]], test: str) -> pd.DataFrame:
     """The test of each term's hypothesis, which has a column for each column of the model matrix."""
-    rows = []
-    for estimates, own in hypotheses.values():
-        used = np.flatnonzero(own.any(axis=0))
-        if len(own) and not np.isinf(estimates.values[used]).any():
-            chisq = wald(own[:, used] @ estimates.values[used], own[:, used] @ estimates.root[used])
-            den, factor = estimates.hypothesis(own)
-            rows.append((len(own), chisq * (factor if test == "F" else 1), den))
-        else:
-            rows.append((len(own), np.nan, np.nan))
-    df, statistics, den_df = np.reshape(rows, (-1, 3)).T
+    rows = [(len(own), *estimates.wald(own)) for estimates, own in hypotheses.values()]
+    df, chisq, scaled, den_df = np.reshape(rows, (-1, 4)).T
+    statistics = scaled if test == "F" else chisq
     columns = {"df": df.astype(int)} | ({"den_df": den_df} if test == "F" else {})
     return _terms.by_term(columns | _terms.tested(df, statistics, 1, den_df, test), list(hypotheses))
 

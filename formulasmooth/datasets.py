@@ -22,12 +22,7 @@ _FOLDER = _PACKAGE / "_data" if (_PACKAGE / "_data").is_dir() else _PACKAGE.pare
 
 @public
 def load(name: str) -> pd.DataFrame:
-    """A fresh copy of a data set, with its factors as categoricals.
-
-    Parameters
-    ----------
-    name : str
-        One of ``fs.datasets.names``.
+    """A fresh copy of one of ``fs.datasets.names``, with its factors as categoricals.
 
     Examples
     --------
@@ -46,6 +41,9 @@ def mixture(n: int = 200, seed: int = 0, *, at: Any = None) -> pd.DataFrame:
     Each class has ten centres, drawn with unit variance about (1, 0) for class 0 and (0, 1) for class 1.
     A row is one of its class's centres plus normal noise of variance 1/5.
 
+    The frame has ``x1``, ``x2``, the class ``y`` (not with ``at``), ``prob``, the true probability of class
+    1, and ``density``, that of the point. The Bayes boundary is where ``prob`` is 0.5.
+
     Parameters
     ----------
     n : int
@@ -55,12 +53,6 @@ def mixture(n: int = 200, seed: int = 0, *, at: Any = None) -> pd.DataFrame:
         and those make a test set.
     at : DataFrame, optional
         Points ``x1`` and ``x2``, such as a grid, at which to give the truth instead of drawing rows.
-
-    Returns
-    -------
-    DataFrame
-        ``x1``, ``x2``, the class ``y`` (not with ``at``), ``prob``, the true probability of class 1,
-        and ``density``, that of the point. The Bayes boundary is where ``prob`` is 0.5.
 
     Examples
     --------

@@ -93,9 +93,10 @@ def method_of(call: Call, family: Family, design: Design) -> Method:
 def load(path: str | os.PathLike[str] | bytes | IO[bytes], env: Mapping[str, Any] | None = None) -> Any:
     """Read a fit that ``fit.save`` wrote, in this version or an earlier one. R: ``readRDS``.
 
-    Loading runs no code from the file, and the fit does not need the file afterwards. A model with
-    coefficients is not fitted again: they, their covariance and the totals are read. Its diagnostics are
-    rebuilt from the saved rows when first asked for. A local smoother or a density is rebuilt at once.
+    Loading runs no code from the file. The fit has the class that was saved, and no longer needs the file. A
+    model with coefficients is not fitted again: they, their covariance and the totals are read. Its
+    diagnostics are rebuilt from the saved rows when first asked for. A local smoother or a density is
+    rebuilt at once.
 
     Parameters
     ----------
@@ -104,11 +105,6 @@ def load(path: str | os.PathLike[str] | bytes | IO[bytes], env: Mapping[str, Any
     env : mapping, optional
         The functions that the formula took from ``env``, and a ``Tunable`` class of your own, by name.
         Constants and columns are in the file.
-
-    Returns
-    -------
-    Fit
-        Of the class that was saved.
 
     Examples
     --------

@@ -180,6 +180,8 @@ class Fit:
     def plot(self, kind: PlotKind = "fit", *, ax: Any = None, **options: Any) -> Any:
         """Draw the fit with matplotlib. R: ``plot``, ``termplot``.
 
+        It returns the Axes that it drew on, or a flat array of them if there are several panels.
+
         Parameters
         ----------
         kind : str
@@ -194,11 +196,6 @@ class Fit:
             ``"weights"`` gives the points. A regression's ``"fit"`` and ``"terms"`` take ``interval``,
             ``level`` and ``robust`` as ``predict`` does. ``points=False`` hides the rows, and ``color``
             and ``label`` set a curve's.
-
-        Returns
-        -------
-        Axes or ndarray of Axes
-            What was drawn on: a flat array if there are several panels.
 
         Examples
         --------

@@ -45,6 +45,9 @@ def coef_table(
 ) -> SideBySide:
     """Estimates and standard errors with a column per model, for a report. R: ``texreg``, ``modelsummary``.
 
+    The table prints as text, and has ``to_text``, ``to_html``, ``to_markdown``, ``to_latex`` and
+    ``to_frame``. A smooth term has one row, with its effective df. A lasso has only its estimates.
+
     Parameters
     ----------
     *fits
@@ -70,12 +73,6 @@ def coef_table(
         Show Wald confidence limits of this coverage in place of standard errors.
     caption, label : str, optional
         The table's caption, and its label in LaTeX.
-
-    Returns
-    -------
-    SideBySide
-        It prints as text, and has ``to_text``, ``to_html``, ``to_markdown``, ``to_latex`` and ``to_frame``.
-        A smooth term has one row, with its effective degrees of freedom. A lasso has only its estimates.
 
     Examples
     --------

@@ -12,19 +12,14 @@ from formulasmooth._formula import model_frame
 def model_matrix(formula: str, data: Any, *, env: Mapping[str, Any] | None = None) -> pd.DataFrame:
     """The model matrix that a formula makes of the data. R: ``model.matrix``.
 
+    It has a column for each coefficient, under R's name for it, on the labels of the complete rows.
+
     Parameters
     ----------
     formula : str
         With or without a response. Rows where the response is missing are left out, as in a fit.
-    data : DataFrame
-        A pandas, Polars or Arrow frame, or a dict of arrays.
-    env : dict, optional
-        Constants and functions that the formula names.
-
-    Returns
-    -------
-    DataFrame
-        A column for each coefficient, under R's name for it, on the labels of the complete rows.
+    data, env
+        As for ``lm``, but in memory.
 
     Examples
     --------

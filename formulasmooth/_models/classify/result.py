@@ -82,6 +82,9 @@ class ClassifierFit(Fit):
     ) -> pd.DataFrame:
         """The probability of each class. R: ``predict(fit, new)$posterior``, or ``type="probs"``.
 
+        The frame has a column per class, on the index of ``new``. Each row lies in [0, 1] and sums to 1, or
+        is NaN where a predictor is missing. A smoother's negative scores become 0 and the rest are rescaled.
+
         Parameters
         ----------
         new : DataFrame, optional
@@ -91,12 +94,6 @@ class ClassifierFit(Fit):
             ``se``, ``lower`` and ``upper``. The limits are made on the logit scale.
         random, new_levels : bool
             With ``random=False`` all the random effects are zero, and with ``new_levels=True`` a new group's.
-
-        Returns
-        -------
-        DataFrame
-            A column per class, on the index of ``new``. Each row lies in [0, 1] and sums to 1, or is NaN
-            where a predictor is missing. A smoother's negative scores become 0 and the rest are rescaled.
 
         Examples
         --------
@@ -140,17 +137,14 @@ class ClassifierFit(Fit):
     ) -> pd.Series:
         """The likeliest class of each row. A tie goes to the class that is first in ``classes``.
 
+        Labels have the response's own type and the index of ``new``, and are missing where a predictor is.
+
         Parameters
         ----------
         new, random, new_levels
             As for ``predict_proba``.
         threshold : float, optional
             With two classes, choose the second where its probability is above this, and not above 0.5.
-
-        Returns
-        -------
-        Series
-            Labels of the response's own type, on the index of ``new``, missing where a predictor is.
 
         Examples
         --------

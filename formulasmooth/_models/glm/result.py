@@ -160,17 +160,10 @@ class GlmFit(BasisFit):
     ) -> pd.DataFrame:
         """Confidence limits for the coefficients: ``lower`` and ``upper``. R: ``confint``.
 
-        Parameters
-        ----------
-        level : float
-            The coverage.
-        method : {None, "profile", "wald"}
-            By default, profile the likelihood as R does, which takes a few refits for each limit.
-            ``"wald"`` is the estimate plus or minus so many standard errors. It is the only method for a
-            robust or clustered covariance. As in glmmTMB, it is the default for a fit with parts or further
-            parameters.
-        exponentiate : bool
-            Give the limits of odds ratios or ratios of means.
+        By default they profile the likelihood as R does, which takes a few refits for each limit.
+        ``method="wald"`` is the estimate plus or minus so many standard errors. It is the only method for a
+        robust or clustered covariance. As in glmmTMB, it is the default for a fit with parts or further
+        parameters, which also takes ``method="profile"``. The other arguments are those of ``tidy``.
 
         Examples
         --------

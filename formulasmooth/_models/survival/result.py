@@ -108,6 +108,8 @@ class SurvivalFit(BasisFit):
     ) -> pd.DataFrame:
         """The chance of no event by each time, for each new row. R: ``summary(survfit(fit, new), times)``.
 
+        The columns are ``time``, ``estimate``, ``std_error``, ``lower`` and ``upper``, on ``new``'s labels.
+
         Parameters
         ----------
         new : DataFrame, optional
@@ -118,11 +120,6 @@ class SurvivalFit(BasisFit):
             The coverage of the limits, which are made on the log scale.
         random : bool
             Whether to include any random effects. Without them the groups' columns are not needed.
-
-        Returns
-        -------
-        DataFrame
-            ``time``, ``estimate``, ``std_error``, ``lower`` and ``upper``, on the labels of ``new``.
 
         Examples
         --------

@@ -25,11 +25,8 @@ DEPENDENT = 1e-10  # a direction this short, among columns of length 1, is round
 def alias(fit: Fit) -> pd.DataFrame:
     """Each aliased column as a linear combination of the estimated ones. R: ``alias(fit)$Complete``.
 
-    Returns
-    -------
-    DataFrame
-        A row for each aliased column, with the multiple of each other column. It has no rows if none is
-        aliased. The columns are those of the model matrix, so a ``gam``'s smooths are not among them.
+    The table has a row for each aliased column, if there are any, with the multiple of each other column. The
+    columns are those of the model matrix, so a ``gam``'s smooths are not among them.
 
     Examples
     --------
@@ -55,11 +52,8 @@ def vif(fit: Fit) -> pd.DataFrame:
     other column gets infinity. A ``gam``'s ordinary terms are judged given its smooths, and those of a zero
     or dispersion part within that part. A multinomial's term spans every class.
 
-    Returns
-    -------
-    DataFrame
-        A row per term. ``gvif`` is Fox and Monette's generalised factor, the usual one if ``df`` is 1.
-        ``adjusted`` is ``gvif ** (1 / (2 df))``, the inflation of a standard error, comparable across terms.
+    Each term has a row. ``gvif`` is Fox and Monette's generalised factor, the usual one if ``df`` is 1.
+    ``adjusted`` is ``gvif ** (1 / (2 df))``, the inflation of a standard error, comparable across terms.
 
     Examples
     --------

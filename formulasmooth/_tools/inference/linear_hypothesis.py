@@ -41,6 +41,9 @@ def linear_hypothesis(
 ) -> pd.DataFrame:
     """Test that linear equations in the coefficients all hold. R: ``car::linearHypothesis``.
 
+    The rows are the restricted model and the fit, with ``df_residual``, ``df``, ``f`` or ``chisq``, and
+    ``p_value``. An ``lm`` with its classical covariance also has ``rss`` and ``sum_sq``.
+
     Parameters
     ----------
     fit : a fit with coefficients
@@ -56,12 +59,6 @@ def linear_hypothesis(
     cov, cluster, lags, strata
         A robust covariance, as for ``fit.tidy``. With clusters, the F test's denominator has their number
         less one as its df, which ``df_residual`` shows. With ``cov="CR2"`` it is Hotelling's test.
-
-    Returns
-    -------
-    DataFrame
-        The restricted model, then the fit: ``df_residual``, ``df``, ``f`` or ``chisq``, and ``p_value``.
-        For an ``lm`` with its classical covariance, also ``rss`` and ``sum_sq``.
 
     Examples
     --------
@@ -246,6 +243,9 @@ def delta_method(
 ) -> pd.DataFrame:
     """Estimate smooth functions of the coefficients, with first-order errors. R: ``car::deltaMethod``.
 
+    Each value has a row: ``estimate``, ``std_error``, ``lower``, ``upper``, and the ``statistic`` and
+    ``p_value`` of the test that it is zero.
+
     Parameters
     ----------
     fit : a fit with coefficients
@@ -256,12 +256,6 @@ def delta_method(
         The coverage of the limits, which use the degrees of freedom of ``fit.tidy``.
     cov, cluster, lags, strata
         A robust covariance, as for ``fit.tidy``.
-
-    Returns
-    -------
-    DataFrame
-        A row for each value: ``estimate``, ``std_error``, ``lower``, ``upper``, and the ``statistic`` and
-        ``p_value`` of the test that it is zero.
 
     Examples
     --------

@@ -38,11 +38,7 @@ def specification_tests(fit: Regression) -> pd.DataFrame:
 
     The fit is from ``fs.lm``. With weights, the tests are of the residuals times ``sqrt(w)``, which have
     equal variance if the weights are right.
-
-    Returns
-    -------
-    DataFrame
-        ``statistic``, ``df``, ``df_residual`` (for RESET's F) and ``p_value``.
+    The columns are ``statistic``, ``df``, ``df_residual`` (for RESET's F) and ``p_value``.
 
     Examples
     --------

@@ -221,6 +221,9 @@ def step(
     The quasi and Tweedie families have no AIC, so they use the QAIC: the deviance over the dispersion of the
     largest model in the scope, plus the cost of the coefficients.
 
+    It returns the chosen fit, whose ``steps`` is the path, with a row per model: ``step``, ``df``,
+    ``deviance``, ``df_residual``, ``residual_deviance`` and ``aic``. R: ``step(fit)$anova``.
+
     Parameters
     ----------
     fit : a fit whose terms have separate effects, and which has a likelihood or a QAIC
@@ -234,12 +237,6 @@ def step(
         By default backward without a scope, and both with one.
     criterion : {"aic", "bic"} or float
         The cost of a coefficient: 2, ``log(nobs)`` or this number. R: ``k``.
-
-    Returns
-    -------
-    Fit
-        The chosen fit. Its ``steps`` is the path, a row per model: ``step``, ``df``, ``deviance``,
-        ``df_residual``, ``residual_deviance`` and ``aic``. R: ``step(fit)$anova``.
 
     Examples
     --------

@@ -85,6 +85,7 @@ def method_of(call: Call, family: Family, design: Design) -> Method:
         method = additive.method_of(family, design)
         return jointly(method) if family.is_joint else method
     method = TWO_STAGES if design.parsed.instruments else METHODS[call.function.__name__](call)
+    method = replace(method, correlated=bool(design.parsed.series))
     if family.is_joint:
         return jointly(absorbing(method, OnGroupedParts) if design.absorbed else method)
     return absorbing(method) if design.absorbed else method

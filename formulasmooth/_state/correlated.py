@@ -68,7 +68,7 @@ def normalised(rows: Any) -> Vector:
 
 def require_series(state: FitState) -> None:
     """Refuse a fit whose errors are independent."""
-    if not state.design.parsed.series:
+    if not state.method.correlated:
         raise Undefined(f'{state.call} has independent errors. Add correlation=, such as "ar1(time | id)".')
 
 

@@ -71,6 +71,7 @@ class Method:
     linear: bool = True  # whether the fitted values are linear in the working response, given its weights
     bayesian: bool = False  # whether its variances add the expected squared bias of a penalty, as mgcv's do
     jumps: bool = False  # whether the fit jumps as rows enter its window, so that it has no slope
+    correlated: bool = False  # whether its errors are correlated within series, as ``correlation=`` asks
     matched: bool = False  # whether the rows of a stratum are one observation, to be resampled together
     test: TermTest | None = None  # none if its terms have no separate effects to test
     # It takes the state, those that it is compared with, and whether restricted likelihoods may be kept.

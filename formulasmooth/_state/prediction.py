@@ -163,7 +163,7 @@ class Predictions:
         at = [points(replace(part, population=not self.random)) for part in parts if len(part)]
         if robust:
             return bands.robust_critical_value(smoother, at, order, self.level, state.smoother, hat)
-        if state.design.has_random_effects or state.design.parsed.series:  # the rows are not independent
+        if state.design.has_random_effects or state.method.correlated:  # the rows are not independent
             gradients = np.vstack([each[:] for each in at]) - state.linear.shift
             return intervals.posterior_multiple(gradients, state.linear.root, self.level, df)
         if state.method.local:  # in a gap between the rows, a fit may rest on far fewer than elsewhere

@@ -215,7 +215,7 @@ def method_of(family: Family, design: Design) -> Method:
     """What the shared code must know of an additive model of this family and these terms."""
     own = Method(additive_errors=family.is_linear, bayesian=True, test=TermTest.APPROXIMATE)
     if design.parsed.series:
-        own = replace(own, lacks={Feature.SINGLE_CURVE: NOT_INDEPENDENT})
+        own = replace(own, correlated=True, lacks={Feature.SINGLE_CURVE: NOT_INDEPENDENT})
     if design.random:
         lacks = {Feature.SINGLE_CURVE: LACKS[Feature.SINGLE_CURVE]}
         own = replace(own, curve=LINEAR.curve, plots=LINEAR.plots, lacks=lacks)

@@ -41,6 +41,7 @@ NO_SOLUTION = (
 METHOD = Method(
     additive_errors=False,
     linear=False,
+    correlated=True,
     test=TermTest.WALD,
     equations=WorkingEquations,
     errors="clustered by series",

@@ -155,6 +155,7 @@ def linear_state(source: InMemory, method: Method) -> RegressionState:
     # The REML criterion depends on the fixed effects' units, which the orthonormal columns have lost.
     units = -2 * float(np.log(np.abs(fixed.solution.inverse.diagonal())).sum()) if reml else 0.0
     misfit = search.optimum.value + units
+    method = replace(method, correlated=bool(frame.design.parsed.series))
     return _state(source, method, NormalErrors(), basis, search, fixed, frame.weights, y, misfit)
 
 

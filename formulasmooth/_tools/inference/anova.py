@@ -42,7 +42,7 @@ def model_tests(fits: Sequence[Any], test: NullDistribution | None) -> pd.DataFr
     if TermTest.LIKELIHOOD_RATIO in kinds and (mixed or None in kinds or TermTest.APPROXIMATE not in kinds):
         return _mixed_tests(fits, test)
     if None in kinds:
-        if correlated := [state.call for state in states if state.design.parsed.series]:
+        if correlated := [state.call for state in states if state.method.correlated]:
             remedy = "Compare it with a gam."
             raise Error(f"{correlated[0]} has correlated errors, and a smoother does not. {remedy}")
         _terms.only_test(test, "F", "The variance about a smoother is estimated from its residuals")
@@ -99,7 +99,7 @@ def approximate_tests(states: States, test: NullDistribution | None) -> tuple[pd
     free = np.array([_terms.freedom(state) for state in states])
     joint = [state for state in states if state.family.is_joint]
     largest = joint[0] if joint else states[int((left - free).argmin())]
-    correlated = any(state.design.parsed.series for state in states)
+    correlated = any(state.method.correlated for state in states)
     chosen = _terms.chosen_test(largest, test or ("Chisq" if correlated else None))
     thetas = bool(joint) or correlated or any(state.family.estimates_theta for state in states)
     reason = "Each model has its own dispersion or parts" if joint else OWN_THETA

@@ -183,7 +183,7 @@ class SingleTerms:
         """The test that ``anova`` makes of the fit and of each refit."""
         test, cost = _terms.chosen_test(self.state, self.test), _terms.cost(self.criterion, self.state)
         own, smoothed = scope.state_with(scope.start), self.state.method.test is TermTest.APPROXIMATE
-        test = self.test or "Chisq" if own.design.parsed.series else test
+        test = self.test or "Chisq" if own.method.correlated else test
         statistic = test.lower() if smoothed else "chisq"
         rows, notes = list[list[float]](), []
         others = (
@@ -217,7 +217,7 @@ class SingleTerms:
     ) -> pd.DataFrame:
         """Each column begins with the fit's own number. ``sizes`` are any deviances' changes and totals."""
         state, family, columns = self.state, self.state.family, {"df": np.append(np.nan, df[1:])}
-        if sizes and state.method.additive_errors and not state.design.parsed.series:
+        if sizes and state.method.additive_errors and not state.method.correlated:
             columns |= {"sum_sq": np.append(np.nan, sizes[0][1:]), "rss": sizes[1]}
         elif sizes:
             columns["deviance"] = sizes[1]

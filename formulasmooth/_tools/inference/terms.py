@@ -61,7 +61,7 @@ def observations(state: FitState) -> float:
 
 def model_text(state: FitState) -> str:
     """The formula or, if that is not the whole model, the call."""
-    has_more = state.family.is_joint or state.design.parts or state.design.parsed.series
+    has_more = state.family.is_joint or state.design.parts or state.method.correlated
     return str(state.call) if has_more else state.call.formula
 
 

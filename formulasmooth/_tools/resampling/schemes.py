@@ -253,7 +253,7 @@ def scheme_of(state: Any, method: str, cluster: Any, strata: Any) -> Scheme:
     ways = {name: each for name, each in {"strata": strata, "cluster": cluster}.items() if each is not None}
     if ways and method not in ("auto", "rows"):
         raise Error(f'{next(iter(ways))}= goes with method="rows", not with method={method!r}.')
-    if state.design.parsed.series and (ways or method not in ("auto", "parametric")):
+    if state.method.correlated and (ways or method not in ("auto", "parametric")):
         require_whole_series(state, cluster)
     if strata is not None and (cluster is not None or not state.design.has_random_effects):
         codes, labels = source.groups("strata", strata)

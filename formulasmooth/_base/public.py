@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from functools import cache, wraps
-from typing import Any, Literal, TypeVar, cast, get_args, get_origin
+from typing import Any, Literal, TypedDict, TypeVar, Unpack, cast, get_args, get_origin
 
 from formulasmooth._base.errors import REMEDIES, ArgumentError, Error, require_known
 from formulasmooth._base.threads import serial_blas
@@ -30,6 +30,25 @@ SPELLINGS: dict[str, tuple[Any, ...]] = {
     "trt_vs_ctrl": ("control",), "consec": ("consecutive",), "psi_huber": ("huber",),
     "psi_bisquare": ("bisquare",), "lambda_min": ("cv",), "lambda_1se": ("cv1se",), "lp": ("link",),
 }  # fmt: skip
+
+
+class CovarianceArgs(TypedDict, total=False):
+    """The keywords that choose a covariance. Each is None by default, and ``tidy`` describes them."""
+
+    cov: CovarianceName | None
+    cluster: Any
+    lags: int | None
+    strata: Any
+
+
+def _spell_out_covariance(function: Any) -> None:
+    """Show ``**choice: Unpack[CovarianceArgs]`` as its keywords, to ``help`` and to the checks here."""
+    signature, kinds = inspect.signature(function), CovarianceArgs.__annotations__
+    *named, last = signature.parameters.values()
+    named += [last.replace(name=k, kind=last.KEYWORD_ONLY, default=None, annotation=kinds[k]) for k in kinds]
+    function.__signature__ = signature.replace(parameters=named)
+    del function.__annotations__[last.name]
+    function.__annotations__ |= kinds
 
 
 def _plain(text: str) -> str:
@@ -73,6 +92,8 @@ def public(function: F) -> F:
 
     It holds BLAS to one thread.
     """
+    if Unpack[CovarianceArgs] in function.__annotations__.values():
+        _spell_out_covariance(function)
     code = inspect.unwrap(function).__code__
     positional = code.co_varnames[: code.co_argcount]
 

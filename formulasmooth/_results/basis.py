@@ -2,12 +2,13 @@
 
 import copy
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base import CovarianceName, require_memory
+from formulasmooth._base import require_memory
+from formulasmooth._base.public import CovarianceArgs
 from formulasmooth._formula import Table
 from formulasmooth._report import Block, Facts, Summary, Text, coefficient_table, degrees
 from formulasmooth._results import coefficients
@@ -59,16 +60,9 @@ class BasisFit(Regression):
 
         return state.source.map(table) if new is None else state.source.map_new(table, new, None)
 
-    def summary(
-        self,
-        *,
-        cov: CovarianceName | None = None,
-        cluster: Any = None,
-        lags: int | None = None,
-        strata: Any = None,
-    ) -> Summary:
+    def summary(self, **choice: Unpack[CovarianceArgs]) -> Summary:
         """The fit as R's ``summary`` prints it, followed by its hat values and most influential rows."""
-        chosen = estimates_of(self._state, CovarianceChoice(cov, cluster, lags, strata))
+        chosen = estimates_of(self._state, CovarianceChoice(**choice))
         if self._state.source.why_no_summary:
             facts = [("Rows", f"{self.nobs:,}"), ("Residual df", degrees(self.df_residual))]
             return self._summary(self._coefficient_table(chosen), *self._checks(chosen), Facts(facts))

@@ -1,25 +1,19 @@
 """``tidy``, ``confint`` and ``vcov``, which regressions and classifiers share as class attributes."""
 
 import copy
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base import CovarianceName, one_of
+from formulasmooth._base import one_of
+from formulasmooth._base.public import CovarianceArgs
 from formulasmooth._report import printed
 from formulasmooth._state import CovarianceChoice, Estimates, Feature, estimates_of
 
 
 def tidy(
-    self: Any,
-    *,
-    level: float | None = None,
-    exponentiate: bool = False,
-    cov: CovarianceName | None = None,
-    cluster: Any = None,
-    lags: int | None = None,
-    strata: Any = None,
+    self: Any, *, level: float | None = None, exponentiate: bool = False, **choice: Unpack[CovarianceArgs]
 ) -> pd.DataFrame:
     """A row per coefficient: ``estimate``, ``std_error``, ``statistic``, ``p_value``. R: ``broom::tidy``.
 
@@ -57,7 +51,7 @@ def tidy(
     >>> float(fit.tidy(exponentiate=True).loc["wt", "estimate"].round(4))
     0.0179
     """
-    state, chosen = self._state, Estimates(self._state, CovarianceChoice(cov, cluster, lags, strata))
+    state, chosen = self._state, Estimates(self._state, CovarianceChoice(**choice))
     columns = {"estimate": as_ratios(chosen.values, exponentiate)}
     if Feature.STANDARD_ERRORS not in state.method.lacks:
         tests = chosen.tests()
@@ -72,30 +66,16 @@ def tidy(
 
 
 def confint(
-    self: Any,
-    level: float = 0.95,
-    *,
-    exponentiate: bool = False,
-    cov: CovarianceName | None = None,
-    cluster: Any = None,
-    lags: int | None = None,
-    strata: Any = None,
+    self: Any, level: float = 0.95, *, exponentiate: bool = False, **choice: Unpack[CovarianceArgs]
 ) -> pd.DataFrame:
     """Wald limits for the estimates of ``tidy``, with its arguments: ``lower``, ``upper``. R: ``confint``."""
-    chosen = estimates_of(self._state, CovarianceChoice(cov, cluster, lags, strata))
+    chosen = estimates_of(self._state, CovarianceChoice(**choice))
     return printed(as_ratios(chosen.limits(level), exponentiate))
 
 
-def vcov(
-    self: Any,
-    *,
-    cov: CovarianceName | None = None,
-    cluster: Any = None,
-    lags: int | None = None,
-    strata: Any = None,
-) -> pd.DataFrame:
+def vcov(self: Any, **choice: Unpack[CovarianceArgs]) -> pd.DataFrame:
     """The covariance matrix of the estimates of ``tidy``, with its choice of covariance. R: ``vcov``."""
-    chosen = estimates_of(self._state, CovarianceChoice(cov, cluster, lags, strata))
+    chosen = estimates_of(self._state, CovarianceChoice(**choice))
     root, coefficients = chosen.root, chosen.coefficients
     return pd.DataFrame(root @ root.T, coefficients.index(), copy.copy(coefficients.names))
 

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Literal, TypedDict, Unpack, cast, overload
+from typing import Any, Literal, Unpack, cast, overload
 
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base import CovarianceName, Vector
-from formulasmooth._base.public import IntervalName, PredictionType
+from formulasmooth._base import Vector
+from formulasmooth._base.public import CovarianceArgs, IntervalName, PredictionType
 from formulasmooth._report import Block, Summary, Text, degrees, general, number, printed
 from formulasmooth._results.fit import Fit, augmented
 from formulasmooth._results.summary_blocks import leverage_summary, residual_summary
@@ -21,17 +21,13 @@ from formulasmooth._state.simulation import quantile_residuals, simulate
 GLANCE = ("nobs", "edf", "df_residual", "sigma", "rss", "r_squared", "loocv", "gcv", "aic", "bic")
 
 
-class PredictOptions(TypedDict, total=False):
+class PredictOptions(CovarianceArgs, total=False):
     """The arguments of ``predict`` that do not affect the type of its result."""
 
     level: float
     robust: bool
     weights: Any
     derivative: int | str
-    cov: CovarianceName | None
-    cluster: Any
-    lags: int | None
-    strata: Any
     random: bool
     new_levels: bool
 
@@ -186,12 +182,9 @@ class Regression(Fit):
         robust: bool = False,
         weights: Any = None,
         derivative: int | str = 0,
-        cov: CovarianceName | None = None,
-        cluster: Any = None,
-        lags: int | None = None,
-        strata: Any = None,
         random: bool = True,
         new_levels: bool = False,
+        **choice: Unpack[CovarianceArgs],
     ) -> pd.Series | pd.DataFrame:
         """The fit at new rows, with an interval if asked. R: ``predict``.
 
@@ -247,8 +240,7 @@ class Regression(Fit):
         """
         how: dict[str, Any] = {"interval": interval, "level": level, "robust": robust, "weights": weights}
         how |= {"type": type, "derivative": derivative, "random": random, "new_levels": new_levels}
-        choice = CovarianceChoice(cov, cluster, lags, strata)
-        return prediction.predict(self._state, new, choice=choice, **how)
+        return prediction.predict(self._state, new, choice=CovarianceChoice(**choice), **how)
 
     def simulate(self, draws: int = 1, seed: int = 0) -> pd.DataFrame:
         """New responses from the fitted distribution, with a column for each draw. R: ``simulate``.

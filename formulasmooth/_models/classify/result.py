@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, Literal, cast
+from typing import Any, Literal, Unpack, cast
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from formulasmooth._base import CovarianceName, Matrix, Positions, require_memory
+from formulasmooth._base import Matrix, Positions, require_memory
 from formulasmooth._base.errors import Error, Undefined, listing, one_of, proportion, refuse_unused, whole
+from formulasmooth._base.public import CovarianceArgs
 from formulasmooth._formula import Table
 from formulasmooth._models.classify import report
 from formulasmooth._models.classify.likely import ODDS
@@ -369,21 +370,14 @@ class ClassifierFit(Fit):
         dropped = () if "|" in changes["formula"] else ARGUMENTS["ordinal"]  # these need a random term
         return {name: value for name, value in super()._kept_options(changes).items() if name not in dropped}
 
-    def summary(
-        self,
-        *,
-        cov: CovarianceName | None = None,
-        cluster: Any = None,
-        lags: int | None = None,
-        strata: Any = None,
-    ) -> Summary:
+    def summary(self, **choice: Unpack[CovarianceArgs]) -> Summary:
         """The method's settings and estimates, the confusion matrix, and training and leave-one-out error.
 
         For ``logistic`` and ``ordinal``, the arguments choose the covariance, as in ``tidy``.
         """
         state = self._state
-        choice = CovarianceChoice(cov, cluster, lags, strata)
-        chosen = estimates_of(state, choice) if choice.is_given else None
+        covariance = CovarianceChoice(**choice)
+        chosen = estimates_of(state, covariance) if covariance.is_given else None
         settings = [("Classes", listing(self.classes, 10)), ("Rows", str(self.nobs))]
         if state.source.why_no_summary:
             facts = Facts([("Method", state.method.name), *settings], "Classifier:")

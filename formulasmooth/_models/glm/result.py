@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, cast
+from typing import Any, Literal, Unpack, cast
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from formulasmooth._base import CovarianceName, Error, Vector, are_whole, listing, one_of, proportion, warn
+from formulasmooth._base import Error, Vector, are_whole, listing, one_of, proportion, warn
+from formulasmooth._base.public import CovarianceArgs
 from formulasmooth._engine.submodels import likelihood_limits, profile_limits
 from formulasmooth._families import NegativeBinomial, response_rows
 from formulasmooth._families.names import family_named
@@ -153,10 +154,7 @@ class GlmFit(BasisFit):
         *,
         method: Literal["profile", "wald"] | None = None,
         exponentiate: bool = False,
-        cov: CovarianceName | None = None,
-        cluster: Any = None,
-        lags: int | None = None,
-        strata: Any = None,
+        **choice: Unpack[CovarianceArgs],
     ) -> pd.DataFrame:
         """Confidence limits for the coefficients: ``lower`` and ``upper``. R: ``confint``.
 
@@ -170,11 +168,11 @@ class GlmFit(BasisFit):
         >>> fs.glm("am ~ wt", fs.datasets.load("mtcars")).confint().loc["wt"].round(2).tolist()
         [-7.7, -1.83]
         """
-        choice = CovarianceChoice(cov, cluster, lags, strata)
-        if one_of("method", method, (None, "profile", "wald")) == "profile" and choice.is_given:
+        is_robust = CovarianceChoice(**choice).is_given
+        if one_of("method", method, (None, "profile", "wald")) == "profile" and is_robust:
             raise Error('A profile likelihood cannot use a robust covariance. Use method="wald".')
-        if choice.is_given or method == "wald" or (self._state.family.is_joint and not method):
-            return super().confint(level, exponentiate=exponentiate, **choice._asdict())
+        if is_robust or method == "wald" or (self._state.family.is_joint and not method):
+            return super().confint(level, exponentiate=exponentiate, **choice)
         rise = ndtri(0.5 + proportion("level", level) / 2) ** 2
         estimates, names = self._coefficients.estimates, self._coefficients.names
         columns, limits = np.flatnonzero(np.isfinite(estimates)), np.full((len(names), 2), np.nan)

@@ -6,13 +6,13 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
 
 from formulasmooth._base import Error, Matrix, Vector, listing, one_of, proportion, warn
-from formulasmooth._base.public import CovarianceName, NullDistribution
+from formulasmooth._base.public import CovarianceArgs, NullDistribution
 from formulasmooth._numerics import column_norms
 from formulasmooth._report.anova_table import anova_table, printed
 from formulasmooth._results import Fit
@@ -34,10 +34,7 @@ def linear_hypothesis(
     rhs: Any = None,
     *,
     test: NullDistribution | None = None,
-    cov: CovarianceName | None = None,
-    cluster: Any = None,
-    lags: int | None = None,
-    strata: Any = None,
+    **choice: Unpack[CovarianceArgs],
 ) -> pd.DataFrame:
     """Test that linear equations in the coefficients all hold. R: ``car::linearHypothesis``.
 
@@ -69,8 +66,8 @@ def linear_hypothesis(
     """
     [state] = require_fits("linear_hypothesis", [fit])
     coefficients = coefficients_of(state)
-    has_df = state.method.additive_errors or cluster is not None or strata is not None
-    usual: NullDistribution = "F" if has_df else "Chisq"
+    is_grouped = choice.get("cluster") is not None or choice.get("strata") is not None
+    usual: NullDistribution = "F" if state.method.additive_errors or is_grouped else "Chisq"
     test = one_of("test", test, (None, "F", "Chisq")) or usual
     names = coefficients.labels()
     system = _system(hypothesis, rhs, names, coefficients.index())
@@ -81,7 +78,7 @@ def linear_hypothesis(
             "estimate, because of aliasing or separation. Leave it out, or compare fits with fs.anova."
         )
     _require_independent(matrix)
-    chosen = estimates_of(state, CovarianceChoice(cov, cluster, lags, strata))
+    chosen = estimates_of(state, CovarianceChoice(**choice))
     chisq, scaled, df_residual = chosen.wald(matrix, system[:, -1])
     if math.isnan(scaled):
         raise Error(
@@ -232,14 +229,7 @@ def _side(tokens: Sequence[Token], count: int, text: str) -> list[float]:
 
 
 def delta_method(
-    fit: Any,
-    function: Callable[[pd.Series], Any],
-    *,
-    level: float = 0.95,
-    cov: CovarianceName | None = None,
-    cluster: Any = None,
-    lags: int | None = None,
-    strata: Any = None,
+    fit: Any, function: Callable[[pd.Series], Any], *, level: float = 0.95, **choice: Unpack[CovarianceArgs]
 ) -> pd.DataFrame:
     """Estimate smooth functions of the coefficients, with first-order errors. R: ``car::deltaMethod``.
 
@@ -270,7 +260,7 @@ def delta_method(
     if not callable(function):
         raise Error(f"function must be a function, such as lambda b: b['x'] / b['z'], not {function!r}.")
     level = proportion("level", level)
-    chosen = estimates_of(state, CovarianceChoice(cov, cluster, lags, strata))
+    chosen = estimates_of(state, CovarianceChoice(**choice))
     names, labels = chosen.coefficients.index(), chosen.coefficients.labels()
     known = np.isfinite(chosen.values)
     estimates = np.where(known, chosen.values, np.nan)

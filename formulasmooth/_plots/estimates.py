@@ -36,11 +36,8 @@ def plot_means(
     weights: str = "equal",
     type: str | None = None,
     level: float = 0.95,
-    cov: str | None = None,
-    cluster: Any = None,
-    lags: int | None = None,
-    strata: Any = None,
     color: Any = None,
+    **choice: Any,
 ) -> Axes:
     """An interaction plot: the marginal means along x, with a line for each level of ``by`` and class."""
     has_limits = has_errors(state, needed=proportion("level", level) != 0.95)
@@ -65,7 +62,7 @@ def plot_means(
         if not columns[name].discrete:
             settings.at.setdefault(name, columns[name].representatives())
     grid = Grid(settings, names, groups, weights)
-    form = linear_form(state, CovarianceChoice(cov, cluster, lags, strata))
+    form = linear_form(state, CovarianceChoice(**choice))
     table, values = cell_means(grid, form, on, level), grid.values[column.name]
     places = np.arange(len(values), dtype=float) if column.discrete else values
     scale = Scale(column.name, settings.texts({column.name: values})) if column.discrete else column.scale
@@ -136,14 +133,11 @@ def plot_coefficients(
     intercept: bool = False,
     events: bool = True,
     level: float = 0.95,
-    cov: str | None = None,
-    cluster: Any = None,
-    lags: int | None = None,
-    strata: Any = None,
     color: Any = None,
+    **choice: Any,
 ) -> Axes:
     """Each coefficient on its Wald interval, or those of ``i()`` against time. Cut-points are intercepts."""
-    chosen = Estimates(state, CovarianceChoice(cov, cluster, lags, strata))
+    chosen = Estimates(state, CovarianceChoice(**choice))
     has_limits = has_errors(state, needed=proportion("level", level) != 0.95)
     estimate, limits = chosen.values, chosen.limits(level)
     names = [": ".join(map(label, each)) for each in limits.index.to_frame().itertuples(index=False)]

@@ -17,7 +17,7 @@ from formulasmooth._plots.fitted import plot_fit
 from formulasmooth._plots.random_effects import plot_caterpillar
 from formulasmooth._plots.terms import plot_class_terms, plot_terms
 from formulasmooth._plots.tuning import plot_tuning
-from formulasmooth._state import Feature, FitState, coefficients_of
+from formulasmooth._state import CovarianceChoice, Feature, FitState, coefficients_of
 
 Kinds = dict[str, Callable[..., Any]]
 WITHOUT_ROWS = ("coefficients", "path", "tuning")  # the kinds that need no rows in memory
@@ -63,7 +63,8 @@ def plot(state: FitState, kind: Any, ax: Any, options: Mapping[str, Any]) -> Any
         state.require(Feature.SMOOTHER_MATRIX)
     if kind not in WITHOUT_ROWS:
         state.source.collect()
-    takes = list(inspect.signature(known[kind]).parameters)[1:]
+    named = list(inspect.signature(known[kind]).parameters)[1:]
+    takes = [*named[:-1], *CovarianceChoice._fields] if named[-1] == "choice" else named
     require_known(f"plot({kind!r})", options, takes, "option")
     if (colour := options.get("color")) is not None and not is_color_like(colour):
         raise Error(f'color={colour!r} is not a colour. Use a name or a code, such as "black" or "#0072B2".')

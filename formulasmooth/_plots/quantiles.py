@@ -61,10 +61,7 @@ def plot_coefficients(
     tau: Sequence[float] = STEPS,
     terms: Names = None,
     level: float = 0.95,
-    cov: str | None = None,
-    cluster: Any = None,
-    lags: int | None = None,
-    strata: Any = None,
+    **choice: Any,
 ) -> Any:
     """Each coefficient against the quantile, beside that of least squares. R: ``plot(summary(fit))``."""
     names, estimates = list(state.linear.coefficients.names), state.linear.coefficients.estimates
@@ -74,7 +71,7 @@ def plot_coefficients(
         raise Error(f"terms={terms!r} must name coefficients of the fit: {listing(known, MOST_PANELS)}.")
     quantiles, plain = np.array(_quantiles(tau)), project(state.frame, state.y)
     with held_warnings() as doubts:
-        fits = [estimates_of(refit(each), CovarianceChoice(cov, cluster, lags, strata)) for each in quantiles]
+        fits = [estimates_of(refit(each), CovarianceChoice(**choice)) for each in quantiles]
         found = np.array([np.column_stack([fit.values, fit.limits(level)]) for fit in fits])
     axes, means = panels(ax, len(shown)), unshift(plain.estimates, plain.factor.shift)
     for each, name in zip(axes, shown, strict=True):

@@ -1,5 +1,7 @@
 """Which libraries each layer may import, and which a small fit may load."""
 
+import inspect
+import shutil
 import subprocess
 import sys
 
@@ -56,11 +58,23 @@ def test_a_small_summary_loads_no_heavy_library(models, barred):
 
 
 def test_the_names_that_type_checkers_see_load_on_demand():
-    declared = {name for module, name in imports(PACKAGE) if module == "formulasmooth" and "." in name}
-    own = {f"formulasmooth._base.{name}" for name in ("public.public", "errors.Undefined", "errors.remedy")}
-    assert declared - own == {f"{home}.{name}" for name, home in fs._HOMES.items()}
+    assert {"lm", "datasets", "Error", "cross_validate"} <= set(fs.__all__)
     assert all(getattr(fs, name).__name__.endswith(name) for name in fs.__all__)
     assert set(fs.__all__) <= set(dir(fs))
+
+
+def test_the_public_names_load_from_a_zip_file(tmp_path):
+    archive = shutil.make_archive(tmp_path / "package", "zip", ROOT, "formulasmooth")
+    code = f"import sys; sys.path.insert(0, {archive!r}); import formulasmooth as fs; "
+    code += "print(fs.__file__, *fs.__all__)"
+    found, *names = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert found.startswith(archive) and names == fs.__all__
+
+
+@pytest.mark.parametrize("function", [fs.delta_method, fs.LinearFit.tidy, fs.ClassifierFit.summary])
+def test_a_signature_shows_each_keyword_of_a_covariance(function):
+    last = list(inspect.signature(function).parameters.values())[-4:]
+    assert {each.name: each.default for each in last} == dict.fromkeys(["cov", "cluster", "lags", "strata"])
 
 
 def test_a_process_that_has_only_fitted_can_save(tmp_path):

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.errors import Error, one_of, require_known
+from formulasmooth._base import Error, one_of
 from formulasmooth._formula import Table, parse, quote, require_text
 from formulasmooth._models.classify.model import classify
 
@@ -144,7 +144,9 @@ class FormulaRegressor(RegressorMixin, _FormulaEstimator):
         model = one_of("model", self.model, _REGRESSIONS)
         function = getattr(import_module("formulasmooth"), model)
         takes = [name for name in inspect.signature(function).parameters if name not in _SHARED]
-        require_known(f"model={self.model!r}", self._options, takes)
+        for name in self._options.keys() - takes:
+            own = f"It takes {', '.join(takes)}." if takes else "It has none of its own."
+            raise Error(f"model={self.model!r} has no argument {name!r}. {own}")
         return self._fit(function, X, self._response(y), sample_weight, self._options)
 
     def predict(self, X: Any) -> Any:

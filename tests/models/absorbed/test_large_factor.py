@@ -32,6 +32,7 @@ def both(monkeypatch, formula, **options):
         ("y ~ 0 + factor(id) + x", "w"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:The hat value is 1")
 def test_elimination_equals_the_decomposition(monkeypatch, formula, weights):
     fit, plain = both(monkeypatch, formula, weights=weights)
     new = DATA[:5].assign(x=2.0)

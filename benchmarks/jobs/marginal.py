@@ -1,4 +1,7 @@
-"""Average slopes and Tukey's comparisons, each with its fit."""
+"""Average slopes and Tukey's comparisons."""
+
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -25,6 +28,21 @@ def fifty_levels() -> pd.DataFrame:
     return pd.DataFrame({"g": [f"g{i:02}" for i in level], "y": level / 50 + rng.normal(size=len(level))})
 
 
+def thousand_levels() -> pd.DataFrame:
+    rng = np.random.default_rng(0)
+    level, x = rng.integers(1000, size=20_000), rng.normal(size=20_000)
+    y = rng.poisson(np.exp(1 + x / 3 + level / 1000))
+    return pd.DataFrame(
+        {"g": [f"g{i:03}" for i in level], "x": x, "h": rng.choice(list("abc"), 20_000), "y": y}
+    )
+
+
+def slopes_job(name: str, fit: Callable[[pd.DataFrame], fs.Fit], **asked: str) -> Job:
+    """The fit is not timed. There is no peer, and the target is half a second."""
+    work = Python(partial(fs.slopes, **asked), prepare=fit)
+    return Job(f"`slopes` of {name}, 2e4 rows, a 1,000-level factor", thousand_levels, work)
+
+
 def tukey_with_statsmodels(data: pd.DataFrame) -> object:
     from statsmodels.stats.multicomp import pairwise_tukeyhsd
 
@@ -39,6 +57,11 @@ JOBS = [
         {"statsmodels": Python(slopes_with_statsmodels)},
         2,
     ),
+    slopes_job("an `lm`", partial(fs.lm, "y ~ x + g")),
+    slopes_job("an `lm`, by three groups", partial(fs.lm, "y ~ x + h + g"), by="h"),
+    slopes_job("an `lm` with an interaction", partial(fs.lm, "y ~ x * g")),
+    slopes_job("a Poisson `glm`", partial(fs.glm, "y ~ x + g", family="poisson")),
+    slopes_job("an absorbed `lm`", partial(fs.lm, "y ~ x | g"), variables="g"),
     Job(
         "Tukey contrasts of 50 levels, 1,000 rows",
         fifty_levels,

@@ -74,7 +74,7 @@ def _refuse_totals(table: Table, evaluator: Evaluator, source: Weighted, frame: 
     if source.positions is not None:  # a total also counts the rows of weight zero
         columns = {name: cast(Vector, read_column(table.raw(name), name)) for name in columns}
     used = source.positions if frame.design.learnt.calls else frame.rows.kept
-    refuse_totals(table, list(columns.values()), used)
+    refuse_totals(table, columns, used)
 
 
 def frozen_frame(design: Design, data: Any, weights: Any = None) -> ModelFrame:

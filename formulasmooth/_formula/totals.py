@@ -6,7 +6,7 @@ then examined in every column of the data.
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from typing import NamedTuple
@@ -43,7 +43,7 @@ class _Suspect(NamedTuple):
     needs_label: bool
 
 
-def refuse_totals(table: Table, columns: Sequence[Vector], used: Positions | None) -> None:
+def refuse_totals(table: Table, columns: Mapping[str, Vector], used: Positions | None) -> None:
     """Refuse a row that holds the sums of other rows, if it is among those ``used``. None is all rows.
 
     ``columns`` are the numeric columns that the model reads.
@@ -51,10 +51,10 @@ def refuse_totals(table: Table, columns: Sequence[Vector], used: Positions | Non
     if not columns or len(table) < _FEWEST:
         return
     with np.errstate(all="ignore"):
-        for at, suspect in _screen(columns):
-            if not (names := _summed_columns(table, suspect, columns[at])):
+        for at, suspect in _screen(values := list(columns.values())):
+            if not (names := _summed_columns(table, suspect, values[at], columns)):
                 continue
-            rows = _with_later_totals(columns[at], suspect)
+            rows = _with_later_totals(values[at], suspect)
             if used is None or np.isin(rows, used).any():
                 raise Error(_message(table, suspect, names, rows))
 
@@ -88,14 +88,14 @@ def _screen(columns: Sequence[Vector]) -> Iterator[tuple[int, _Suspect]]:
         yield int(of_others[:, place].argmax()), _Suspect(row, np.delete(every, row), row > 0 or n <= _FEWEST)
 
 
-def _summed_columns(table: Table, suspect: _Suspect, screened: Vector) -> list[str]:
+def _summed_columns(table: Table, suspect: _Suspect, screened: Vector, numeric: Container[str]) -> list[str]:
     """The columns in which the row holds the sum, or none if that may be chance."""
     row, summed = suspect.row, suspect.summed
     agrees = _chance(screened[row], screened[summed]) is not None
     last = row == len(table) - 1
     if not (agrees or last):
         return []
-    labelled = any(map(_LABEL.search, _texts(table, row)))
+    labelled = any(map(_LABEL.search, _texts(table, row, numeric)))
     # Counts that keep growing pass the sum of the earlier ones on their way.
     growing = (np.abs(screened[row + 1 : row + 2]) > (1 + _NEAR) * abs(screened[row])).any()
     if not labelled and (suspect.needs_label or growing or not agrees):
@@ -159,16 +159,16 @@ def _doubles(values: Vector) -> bool:
     return bool((np.abs(ordered.cumsum() - 2 * ordered) <= _DOUBLING * ordered)[-3:].all())
 
 
-def _columns(table: Table) -> Iterator[tuple[str, Column]]:
+def _columns(table: Table, skipped: Container[str] = ()) -> Iterator[tuple[str, Column]]:
     """The columns that can be read. The model may use none of the others."""
-    for name in table.names:
+    for name in (name for name in table.names if name not in skipped):
         with suppress(Error):
             yield name, read_column(table.raw(name), name)
 
 
-def _texts(table: Table, row: int) -> list[str]:
-    """The row's label and its cells of text."""
-    cells = (cell for _, cell in _columns(table.take(np.array([row]))) if isinstance(cell, Factor))
+def _texts(table: Table, row: int, numeric: Container[str] = ()) -> list[str]:
+    """The row's label and its cells of text. Columns that are known to be ``numeric`` are not read."""
+    cells = (cell for _, cell in _columns(table.take(np.array([row])), numeric) if isinstance(cell, Factor))
     return [str(table.index[row]), *(str(cell.levels[cell.codes[0]]) for cell in cells if cell.codes[0] >= 0)]
 
 

@@ -18,6 +18,7 @@ from formulasmooth._formula.weights import carried_env, carried_weights
 from formulasmooth._report import Block, Notes, Summary, Text, counted, printed
 from formulasmooth._results.summary_blocks import brief
 from formulasmooth._state import Feature, FitState, coefficients_of
+from formulasmooth._state.source import signature
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -122,7 +123,7 @@ class Fit:
         'mpg ~ wt + hp'
         """
         call = self._state.call
-        known = inspect.signature(call.function).parameters
+        known = signature(call.function).parameters
         if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in known.values()):
             require_known(call.function.__name__, changes, known)
         text = call.formula if formula is None else update_formula(self._state.design, formula)

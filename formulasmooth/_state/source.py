@@ -56,15 +56,13 @@ class Call:
     def __str__(self) -> str:
         if self.printed:
             return self.printed
-        defaults, given = _defaults(self.function), {"weights": self.weights, **self.options}
+        defaults = {name: each.default for name, each in signature(self.function).parameters.items()}
+        given = {"weights": self.weights, **self.options}
         shown = [f"{name}={_code(v)}" for name, v in given.items() if _code(v) != _code(defaults.get(name))]
         return f"{self.function.__name__}({', '.join([_code(' '.join(self.formula.split())), *shown])})"
 
 
-@cache
-def _defaults(function: Callable[..., Any]) -> dict[str, Any]:
-    parameters = inspect.signature(function).parameters.values()
-    return {each.name: each.default for each in parameters if each.default is not each.empty}
+signature = cache(inspect.signature)
 
 
 def _code(value: Any) -> str:

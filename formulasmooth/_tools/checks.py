@@ -47,7 +47,7 @@ def labelled_values(argument: str, result: Any) -> pd.Series:
         if result is None or not np.size(result):
             raise ValueError("It is empty")
         labelled = isinstance(result, pd.Series | Mapping)
-        return pd.Series(result if labelled else np.atleast_1d(result)).astype(float)
+        return pd.Series(result if labelled else np.atleast_1d(result), dtype=float)
     except (TypeError, ValueError) as error:
         raise Error(
             f"{argument} must return a number, or several in a flat list, dict or Series. "

@@ -251,11 +251,8 @@ def combination(node: Node, text: str, operators: tuple[str, ...], advice: str) 
         return Group(node.spelling(text), node.args, node.args)  # a group is a factor already
     if node.calls("["):
         group, *slopes = node.args
-        if (
-            not slopes
-            or any(node.keywords)
-            or any(each.calls("c") or each.kind == "chain" for each in slopes)
-        ):
+        computed = any(each.calls("c") or each.kind == "chain" for each in slopes)
+        if not slopes or any(node.keywords) or computed:
             message = "For an intercept and slopes in each level, write g[x] or g[x, z], with any sum in I()."
             raise node.fault(f"{message} For slopes without intercepts, add the term x:factor(g).", text)
         return combination(group, text, operators, advice).with_slopes((x.spelling(text), x) for x in slopes)

@@ -160,9 +160,7 @@ def _group_sums(codes: Positions, multipliers: Matrix, columns: Any) -> Matrix:
     size = multipliers.shape[1]
     if groups == 1:
         return (multipliers.T @ columns)[None]
-    if (
-        isinstance(columns, np.ndarray) and size > columns.shape[1]
-    ):  # the sparse factor should be the narrower
+    if isinstance(columns, np.ndarray) and size > columns.shape[1]:  # the narrower is to be made sparse
         return _group_sums(codes, columns, multipliers).swapaxes(1, 2)
     from scipy.sparse import csc_array, issparse
 

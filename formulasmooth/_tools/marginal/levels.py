@@ -21,14 +21,13 @@ class FactorColumns(NamedTuple):
 
 
 def factor_columns(settings: Settings, rows: DesignRows, form: LinearForm, name: str) -> FactorColumns | None:
-    """None unless the fit has one linear predictor, and the data column only absorbed or ordinary terms."""
+    """For a fit with one linear predictor. None unless only absorbed or ordinary terms have the column."""
     state, design, coefficients = settings.state, rows.design, settings.state.coefficients
-    if coefficients is None or state.predictor.labels or state.family.is_joint:
-        return None
     own = frozenset(part.name for part in design.parsed.predictors if name in part.reads)
     absorbed = [(each, columns) for each, columns in form.absorbed if own.intersection(each.variables)]
     is_mixed = settings.columns_of(own.union(*(each.variables for each, _ in absorbed))) != {name}
-    if is_mixed or own.intersection(design.offsets) or any(own & t.variables for t in coefficients.smooths):
+    elsewhere = {*design.offsets, *(name for each in design.smooths for name in (*each.variables, each.by))}
+    if coefficients is None or is_mixed or own & elsewhere:
         return None
 
     terms = [block for block in design.blocks if any(part.name in own for part in block.parts)]
@@ -49,10 +48,8 @@ def factor_columns(settings: Settings, rows: DesignRows, form: LinearForm, name:
         directions[np.arange(len(examples)), 0, columns.start + examples.codes(grouping)] = 1
 
     # Separation must take all the rows at a level to one limit, as only a main effect or the intercept can.
-    elsewhere = ~np.isfinite(coefficients.estimates) & ~directions[:, 0, : len(coefficients.names)].any(
-        axis=0
-    )
-    if state.predictor.separated and elsewhere[int(design.intercept) :].any():
+    infinite = np.flatnonzero(~np.isfinite(coefficients.estimates[design.intercept :])) + design.intercept
+    if state.predictor.separated and not directions[:, 0, infinite].any(axis=0).all():
         return None
     return FactorColumns(levels, partial(_columns, partners, rows), directions)
 

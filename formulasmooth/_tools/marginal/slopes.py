@@ -148,7 +148,7 @@ def _effects(scenario: Scenario, averages: Averages, name: str) -> Iterator[Aver
             yield AverageEffect(name, f"{name}: {text} - {labels[0]}", other - first)
         return
     unit = float(np.nanstd(column.values)) or 1.0
-    if place := _plain_columns(settings, name):
+    if not averages.function and (place := _plain_columns(settings, name)):
         found = averages.plain_slope(place.start)
         yield AverageEffect(name, name, _without_empty(found, averages, scenario), unit)
         return
@@ -176,10 +176,8 @@ def _effects(scenario: Scenario, averages: Averages, name: str) -> Iterator[Aver
 
 def _means(scenario: Scenario, averages: Averages, name: str, values: Sequence[float]) -> Iterator[Matrix]:
     """The average of the mean with a column set to each of these values."""
-    settings = scenario.settings
-    if name not in scenario.fixed and (
-        factor := factor_columns(settings, scenario.rows, averages.form, name)
-    ):
+    settings, free = scenario.settings, name not in scenario.fixed and not averages.function
+    if free and (factor := factor_columns(settings, scenario.rows, averages.form, name)):
         yield from (_without_empty(found, averages, scenario) for found in averages.level_means(factor))
         return
     for value in values:
@@ -198,12 +196,11 @@ def _is_indicator(values: Any) -> bool:
 
 
 def _plain_columns(settings: grid.Settings, name: str) -> slice | None:
-    """The place in the basis of a data column that enters a single linear predictor only as itself."""
+    """The place in the basis of a data column that enters the linear predictor only as itself."""
     design, coefficients = settings.state.design, settings.state.coefficients
     parts = [part for part in design.parsed.fixed_predictors if name in part.reads]
     as_itself = len(parts) == 1 and parts[0].node.kind == "name"
-    several = settings.state.predictor.labels or settings.state.family.is_joint
-    if coefficients is None or several or not as_itself:
+    if coefficients is None or not as_itself:
         return None
     terms = [term for term in coefficients.terms(design) if parts[0].name in term.variables]
     alone = len(terms) == 1 and len(terms[0].variables) == 1 and terms[0].smooth is None

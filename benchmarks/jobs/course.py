@@ -50,6 +50,13 @@ JOBS = [
         {"MASS": R('m <- rlm(y ~ ., d, method = "MM"); capture.output(summary(m))', ("MASS",))},
     ),
     Job(
+        "`rlm` by MM, 24 rows",
+        partial(sparse_signal, 24, 5),
+        lambda data: fs.rlm("y ~ x1", data, method="MM").coef,
+        {"MASS": R('rlm(y ~ x1, d, method = "MM")', ("MASS",))},
+        1,
+    ),
+    Job(
         "`rq`, 1e5 x 10",
         TALL,
         lambda data: fs.rq("y ~ .", data).coef,

@@ -57,11 +57,11 @@ def orthonormal(plain: LeastSquares) -> tuple[Matrix, Vector]:
 def independent_rows(x: Matrix) -> Positions:
     """As many linearly independent rows as there are columns. Elimination prefers the longer rows."""
     order = np.arange(len(x))
-    for row, pivot in enumerate(dgetrf(x)[1]):
+    for row, pivot in enumerate(dgetrf(x)[1].tolist()):
         order[row], order[pivot] = order[pivot], order[row]
     return order[: x.shape[1]].copy()
 
 
 def passing_through(x: Matrix, y: Vector, rows: Positions) -> Vector:
-    """The coefficients that fit these independent rows exactly."""
-    return np.asarray(np.linalg.solve(x[rows], y[rows]), dtype=float)
+    """The coefficients that fit these independent rows exactly, or each set of them."""
+    return np.asarray(np.linalg.solve(x[rows], y[rows, None])[..., 0], dtype=float)

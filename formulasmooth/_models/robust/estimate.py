@@ -7,7 +7,7 @@ never raises the loss, which is all that Yohai (1987) asks of an MM-estimate.
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,7 +28,8 @@ S_CUTOFF = 1.548  # with this bisquare, half of the rows can be outliers
 CANDIDATES, FIRST_STEPS, FINALISTS = 500, 2, 5  # as Salibian-Barrera and Yohai (2006) advise
 SEARCHED_ROWS, ROWS_PER_COLUMN = 1000, 10  # the candidates are judged on a sample of this size
 CANDIDATE_TOLERANCE = 1e-3  # of the scale: enough to rank candidates that are not yet refined
-SCALE_TOLERANCE = 1e-13
+FINALIST_TOLERANCE = 1e-5  # in standard errors: the error that this leaves in the scale is its square
+BATCH_NUMBERS = 2**17  # a batch of candidates times the model matrix is about this size, to stay in the cache
 LOW_WEIGHT = 0.5  # a row with less is not counted as kept, and may be brought back
 LEAST_INFLUENCE = 0.05  # a row that may be given up has this hat value, and this weight in the other's fit
 DECISIVE = 0.9  # rows decide a direction if they hold this share of the information on it
@@ -46,10 +47,9 @@ class MEstimate(NamedTuple):
 
 
 def cross_product(q: Matrix, weights: Vector) -> Matrix:
-    """``q' W q``, by blocks that stay in the cache."""
-    weights = np.maximum(weights, LEAST_WEIGHT)
-    parts = blocks(len(q), 2 * BLOCK_ROWS)
-    return sum(((q[rows].T * weights[rows]) @ q[rows] for rows in parts), start=np.zeros((q.shape[1],) * 2))
+    """``q' W q`` for each of any sets of weights, by blocks that stay in the cache."""
+    weights, parts = np.maximum(weights, LEAST_WEIGHT)[..., None, :], blocks(len(q), 2 * BLOCK_ROWS)
+    return sum(((q[at].T * weights[..., at]) @ q[at] for at in parts), start=np.zeros((q.shape[1],) * 2))
 
 
 def decided_inverse(product: Matrix) -> tuple[Matrix, float]:
@@ -63,7 +63,9 @@ def exact_level(y: Vector) -> float:
     return rounding_level(y) + ROUNDING * median(np.abs(y))
 
 
-def m_estimate(q: Matrix, y: Vector, psi: Psi, start: Vector, scale: float | str = "mad") -> MEstimate:
+def m_estimate(
+    q: Matrix, y: Vector, psi: Psi, start: Vector, scale: float | str = "mad", tolerance: float = TOLERANCE
+) -> MEstimate:
     """Iteratively reweighted least squares (Huber 1981, section 7.8). R: ``MASS::rlm``.
 
     The scale is held at a number, or is found at each step: ``"mad"`` from the median absolute residual,
@@ -74,12 +76,12 @@ def m_estimate(q: Matrix, y: Vector, psi: Psi, start: Vector, scale: float | str
     for _ in progress(range(MOST_STEPS), None, "Reweighting"):
         residuals = y - q @ coefficients
         if scale == "s":
-            size = m_scale(residuals, len(start), exact, SCALE_TOLERANCE, size)
+            size = float(m_scale(residuals, len(start), exact, tolerance, size or None))
         else:
             size = scale if isinstance(scale, float) else median(np.abs(residuals)) / NORMAL_MAD
         if size <= exact:
             return MEstimate(coefficients, residuals, 0.0)
-        if moved <= TOLERANCE * size + ROUNDING * math.hypot(*coefficients):
+        if moved <= tolerance * size + ROUNDING * math.hypot(*coefficients):
             return MEstimate(coefficients, residuals, size)
         weights = psi.weight(residuals / (psi.cutoff * size))
         # Any matrix near the cross-product leads to the same solution, and making it is most of the cost.
@@ -90,21 +92,25 @@ def m_estimate(q: Matrix, y: Vector, psi: Psi, start: Vector, scale: float | str
     return MEstimate(coefficients, y - q @ coefficients, size, converged=False)
 
 
-def m_scale(residuals: Vector, p: int, exact: float, tolerance: float, guess: float = 0.0) -> float:
-    """The scale at which the bisquare losses, each at most 1, add up to ``(n - p) / 2``."""
-    sizes, target = np.abs(residuals) / S_CUTOFF, (len(residuals) - p) / 2
-    if np.count_nonzero(np.abs(residuals) > exact) <= target:
-        return 0.0
-    scale, low, high = guess or median(sizes[sizes > 0]) * S_CUTOFF / NORMAL_MAD, 0.0, math.inf
+def m_scale(residuals: Matrix, p: int, exact: float, tolerance: float, guess: Any = None) -> Vector:
+    """The scale at which the bisquare losses, each at most 1, add up to ``(n - p) / 2`` on the last axis."""
+    sizes, n = np.abs(residuals), residuals.shape[-1]
+    target = (n - p) / 2
+    is_exact = (sizes > exact).sum(axis=-1) <= target
+    if guess is None:
+        guess = np.partition(sizes, middle := n - 1 - int(target))[..., middle] / NORMAL_MAD
+    scale, low, high = np.where(is_exact | (guess == 0), 1, guess), np.zeros(()), np.full((), np.inf)
     while True:  # Newton's method on the logarithm, within a bracket
-        squared = np.minimum(sizes / scale, 1) ** 2
+        squared = np.minimum(sizes / (S_CUTOFF * scale[..., None]), 1) ** 2
         rest = (1 - squared) ** 2
-        excess, slope = len(sizes) - rest @ (1 - squared) - target, 6 * (squared @ rest)
-        low, high = (scale, high) if excess > 0 else (low, scale)
-        step = excess / max(slope, abs(excess), ROUNDING)
-        if abs(step) <= tolerance or high - low <= tolerance * scale:
-            return scale * math.exp(step)
-        scale = new if low < (new := scale * math.exp(step)) < high else (low + high) / 2
+        slope = np.vecdot(squared, rest)
+        excess = n - target - rest.sum(axis=-1) + slope
+        step = excess / np.maximum(6 * slope, np.abs(excess) + ROUNDING)
+        new = scale * np.exp(step)
+        if (done := is_exact | (np.abs(step) <= tolerance) | (high - low <= tolerance * scale)).all():
+            return new * ~is_exact
+        low, high = np.where(excess > 0, scale, low), np.where(excess > 0, high, scale)
+        scale = np.where(done, scale, np.where((low < new) & (new < high), new, (low + high) / 2))
 
 
 def s_estimate(q: Matrix, y: Vector, seed: int) -> MEstimate:
@@ -121,34 +127,35 @@ def s_estimate(q: Matrix, y: Vector, seed: int) -> MEstimate:
     triangle = np.linalg.qr(q[rows], mode="r")
     to_whole = np.linalg.inv(triangle)
     x, z, exact = q[rows] @ to_whole, y[rows], exact_level(y)
-    unit = x / np.maximum(np.linalg.norm(x, axis=1, keepdims=True), ROUNDING)
+    unit = np.asfortranarray(x / np.maximum(np.linalg.norm(x, axis=1, keepdims=True), ROUNDING))
     # Elimination takes the row that is longest once the earlier ones are removed, so lengths set the order.
-    lengths = np.arange(1.0, len(x) + 1)[:, None] ** -2
-    candidates = []
-    for _ in progress(range(CANDIDATES), CANDIDATES, "Searching"):
-        through = independent_rows(unit * rng.permutation(lengths))
-        candidates.append(_improved(x, z, passing_through(x, z, through), exact))
-    candidates.sort(key=lambda each: each.scale)
-    finalists = [m_estimate(x, z, psi, each.coefficients, "s") for each in candidates[:FINALISTS]]
+    lengths, batches = np.arange(1.0, len(x) + 1) ** -2, blocks(CANDIDATES, 1 + BATCH_NUMBERS // x.size)
+    candidates, scales = np.empty((CANDIDATES, p)), np.empty(CANDIDATES)
+    for batch in progress(batches, len(batches), "Searching"):
+        shuffled = rng.permuted(np.tile(lengths, (len(scales[batch]), 1)), axis=1)
+        through = np.array([independent_rows(unit * own[:, None]) for own in shuffled])
+        candidates[batch], scales[batch] = _improved(x, z, passing_through(x, z, through), exact)
+    best = candidates[np.argsort(scales, kind="stable")[:FINALISTS]]
+    finalists = [m_estimate(x, z, psi, start, "s", FINALIST_TOLERANCE) for start in best]
     finalists.sort(key=lambda each: each.scale)
     # A sample can rank two different minima wrongly, so all the rows judge the finalists.
     starts = [to_whole @ each.coefficients for each in finalists]
     if sampled:
-        starts.sort(key=lambda start: m_scale(y - q @ start, p, exact, SCALE_TOLERANCE))
+        starts.sort(key=lambda start: float(m_scale(y - q @ start, p, exact, TOLERANCE)))
     return m_estimate(q, y, psi, starts[0], "s")
 
 
-def _improved(q: Matrix, y: Vector, coefficients: Vector, exact: float) -> MEstimate:
-    """A candidate after its first steps of reweighting."""
-    residuals = y - q @ coefficients
-    scale = m_scale(residuals, q.shape[1], exact, CANDIDATE_TOLERANCE)
+def _improved(q: Matrix, y: Vector, coefficients: Matrix, exact: float) -> tuple[Matrix, Vector]:
+    """Candidates, which are rows, after their first steps of reweighting, and their scales."""
+    residuals = y - coefficients @ q.T
+    scales = m_scale(residuals, q.shape[1], exact, CANDIDATE_TOLERANCE)
     for _ in range(FIRST_STEPS):
-        if scale:
-            weights = bisquare(residuals / (S_CUTOFF * scale))
-            coefficients = coefficients + np.linalg.solve(cross_product(q, weights), weights * residuals @ q)
-            residuals = y - q @ coefficients
-            scale = m_scale(residuals, q.shape[1], exact, CANDIDATE_TOLERANCE, scale)
-    return MEstimate(coefficients, residuals, scale)
+        weights = bisquare(residuals / (S_CUTOFF * np.where(scales, scales, 1)[:, None]))
+        steps = np.linalg.solve(cross_product(q, weights), (weights * residuals @ q)[:, :, None])[:, :, 0]
+        coefficients = coefficients + steps * (scales > 0)[:, None]
+        residuals = y - coefficients @ q.T
+        scales = m_scale(residuals, q.shape[1], exact, CANDIDATE_TOLERANCE, scales)
+    return coefficients, scales
 
 
 def exchanged(q: Matrix, y: Vector, found: MEstimate) -> MEstimate:

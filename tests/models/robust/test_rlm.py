@@ -142,3 +142,12 @@ def test_a_level_of_two_outliers_has_no_sandwich():
     data = CARS.assign(pair=CARS.index < 2, dist=CARS.dist + 500 * (CARS.index == 0))
     with pytest.raises(fs.Error, match="only outliers decide"):
         fs.rlm("dist ~ speed + pair", data).tidy(cov="HC0")
+
+
+def test_a_batch_of_scales_solves_each_rows_own_equation():
+    residuals = np.random.default_rng(0).standard_cauchy((6, 25)) * np.logspace(-100, 100, 6)[:, None]
+    residuals[0, :14] = residuals[1, :13] = 0  # with 3 coefficients, the losses must add up to 11
+    scales = estimate.m_scale(residuals, 3, 0.0, 1e-13)
+    assert scales[0] == 0
+    u = np.minimum(np.abs(residuals[1:]) / (1.548 * scales[1:, None]), 1)
+    assert_allclose((1 - (1 - u**2) ** 3).sum(axis=1), 11, rtol=1e-12)

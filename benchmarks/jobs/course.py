@@ -71,6 +71,8 @@ JOBS = [
     lasso_job("`lasso` by cross-validation, 1e5 x 10", 10**5, 10, target=2),
     lasso_job("`lasso` by cross-validation, 100 x 5,000", 100, 5000),
     lasso_job("`lasso` by cross-validation, binomial, 1e4 x 10", 10**4, 10, "binomial"),
+    lasso_job("`lasso` by cross-validation, binomial, 2,000 x 500", 2000, 500, "binomial", 1.5),
+    lasso_job("`lasso` by cross-validation, binomial, 200 x 5,000", 200, 5000, "binomial", 1),
     Job(
         "`subsets`, 30 terms, 1,000 rows",
         partial(sparse_signal, 1000, 30),

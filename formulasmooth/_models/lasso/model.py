@@ -13,7 +13,7 @@ from formulasmooth._base.threads import blocks, each, progress
 from formulasmooth._engine import Estimate, Iterate, RowPass
 from formulasmooth._families import Family, read_response
 from formulasmooth._families.names import family_named
-from formulasmooth._models.lasso.path import FINAL, ElasticNet, LassoRows, PathPoint
+from formulasmooth._models.lasso.path import ElasticNet, LassoRows, PathPoint
 from formulasmooth._models.solved import solved_state, workings_of
 from formulasmooth._numerics import Solution, reduce
 from formulasmooth._numerics.qr import BLOCK_ROWS
@@ -55,7 +55,7 @@ def _path(state: RegressionState) -> CoefficientPath:
     penalty, coefficients = state.statistics["penalty"], state.linear.coefficients
     rows = rows_of(state.source.collect(), state.rows.observed, state.rows.weights)
     net = ElasticNet(rows, state.family, float(state.call.options["alpha"]), state.design.intercept)
-    points = [p for p in progress(net.path(FINAL), None, "Following the path") if p.penalty != penalty]
+    points = [p for p in progress(net.path(np.inf), None, "Following the path") if p.penalty != penalty]
     intercepts, slopes = net.coefficients(points)
     values = np.column_stack([intercepts, slopes]) if net.intercept else slopes
     penalties = np.array([*(point.penalty for point in points), penalty])

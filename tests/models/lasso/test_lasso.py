@@ -8,6 +8,8 @@ from numpy.testing import assert_allclose
 from support import reference
 
 import formulasmooth as fs
+from formulasmooth._families.names import family_named
+from formulasmooth._models.lasso.path import ElasticNet, LassoRows
 
 CARS = fs.datasets.load("mtcars")
 CASES = reference("course")["lasso"]
@@ -145,3 +147,26 @@ def test_the_search_gives_the_edf_of_a_net_with_more_active_columns_than_rows():
     fit = fs.lasso("x0 ~ .", data, alpha=0.01, penalty=search["penalty"].iloc[0])
     assert (fit.coef != 0).sum() > 2 * len(data)
     assert search["edf"].iloc[0] == pytest.approx(fit.hatvalues.sum())
+
+
+@pytest.mark.parametrize("family", ["gaussian", "binomial", "poisson"])
+@pytest.mark.parametrize(("n", "p", "alpha"), [(200, 80, 1), (200, 80, 0.5), (40, 150, 1)])
+def test_a_path_with_kept_factors_and_weights_equals_each_penalty_alone(family, n, p, alpha):
+    rng = np.random.default_rng(0)
+    x = rng.standard_t(3, (n, p)).round(1) + rng.normal(size=(n, 1))
+    x[:, 1] = x[:, 0]
+    y = rng.poisson(np.exp(np.tanh(x[:, 0] - x[:, 2]) * 2)).clip(max=1 if family == "binomial" else None)
+    rows = LassoRows(x, y.astype(float), rng.lognormal(size=n), rng.normal(size=n) / 4)
+    net = ElasticNet(rows, family_named(family), alpha, True)
+
+    def objective(point):
+        size = alpha * np.abs(point.slopes).sum() + (1 - alpha) * point.slopes @ point.slopes / (2 * net.unit)
+        return point.deviance / 2 + point.penalty * size
+
+    for point in list(net.path())[5::17]:
+        alone = net.at(point.penalty)
+        score = net.family.working(rows.y, alone.intercept + net.x @ alone.slopes + rows.offset).score
+        pull = ((net.weights * score) @ net.x - net.ridge(point.penalty) * alone.slopes) / point.penalty
+        assert_allclose(pull[alone.slopes != 0], alpha * np.sign(alone.slopes[alone.slopes != 0]), rtol=1e-6)
+        assert np.abs(pull).max() < alpha * (1 + 1e-6)
+        assert objective(point) == pytest.approx(objective(alone), rel=1e-8)

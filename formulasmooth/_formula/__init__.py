@@ -13,7 +13,7 @@ from formulasmooth._formula.blocks import Coding, Part, TermBlock, Variable, com
 from formulasmooth._formula.columns import ColumnType, read_column, with_one_spelling
 from formulasmooth._formula.design import Coordinates, Design, DesignRows, Term
 from formulasmooth._formula.evaluate import Evaluator, Gaps, Learnt, observe
-from formulasmooth._formula.frame import LEARNT, ModelFrame, frozen_frame, model_frame
+from formulasmooth._formula.frame import LEARNT, ModelFrame, frozen_frame, model_frame, resampled_frame
 from formulasmooth._formula.functions.survival import ENDS, EXACT, INTERVAL, START
 from formulasmooth._formula.groups import Grouping, RandomTerm, learn_grouping, sorted_codes
 from formulasmooth._formula.language.formula import Expression, Formula, SmoothCall, parse, require_text

@@ -258,7 +258,7 @@ class Design:
         lacking = [name for name in self.env_columns if name not in table]
         found = {name: carried(pd.Series(self.env[name], known.index), known, table) for name in lacking}
         columns = {name: values.array for name, values in found.items() if values is not None}
-        return table.with_columns(columns) if columns else table
+        return table.with_columns(columns)
 
     def rows(
         self, evaluator: Evaluator, observed: Observed, response: bool, groups: bool = True

@@ -1,13 +1,14 @@
 """From a formula and data to all that a model needs. R: ``model.frame``."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base import Error, Vector
+from formulasmooth._base import Error, Positions, Vector
 from formulasmooth._formula import evaluate
 from formulasmooth._formula.blocks import combination_keys
 from formulasmooth._formula.columns import read_column
@@ -75,6 +76,27 @@ def _refuse_totals(table: Table, evaluator: Evaluator, source: Weighted, frame: 
         columns = {name: cast(Vector, read_column(table.raw(name), name)) for name in columns}
     used = source.positions if frame.design.learnt.calls else frame.rows.kept
     refuse_totals(table, columns, used)
+
+
+def resampled_frame(frame: ModelFrame, rows: Positions, index: pd.Index, weights: Any) -> ModelFrame | None:
+    """``model_frame`` of some of a frame's rows, under new labels, if ``LEARNT`` holds what its calls learnt.
+
+    It is None if those rows could teach the design anything else, as they do if they lack a level.
+    """
+    design, parsed = frame.design, frame.design.parsed
+    reads_more = parsed.groups or parsed.series or parsed.instruments or parsed.baseline
+    if reads_more or design.env_columns or design.learnt.across_rows:
+        return None
+    taken = replace(frame.rows.take(rows), input_index=index, kept=None)
+    coded = [(taken.values[factor.name], factor.labels) for factor in design.factors]
+    coded += [(taken.y.astype(np.intp), design.response_levels)] if design.response_levels else []
+    if not all(np.bincount(codes, minlength=len(levels)).all() for codes, levels in coded):
+        return None
+    if "patsy_matrix" in vars(frame.rows):
+        vars(taken)["patsy_matrix"] = frame.rows.patsy_matrix[rows]
+    weighted, notes = weights is not None, notes_on(design, Gaps(len(rows), 0, Counter(), Counter()))
+    y, weights = frame.y if taken.y is None else taken.y, weights if weighted else np.ones(len(rows))
+    return _with_groups(ModelFrame(design, taken, y, weights, weighted, 0, 0, notes), None)
 
 
 def frozen_frame(design: Design, data: Any, weights: Any = None) -> ModelFrame:
@@ -153,7 +175,7 @@ def _with_groups(frame: ModelFrame, env_rows: Table | None) -> ModelFrame:
         seen = np.arange(sizes[0])
     elif 0 < len(factors) <= _MAX_GROUPING_FACTORS and math.prod(sizes) < _MAX_COMBINATIONS:
         seen = np.sort(pd.unique(combination_keys(factors, frame.rows.values)))
-    elif env_rows is None:
+    if env_rows is None and np.array_equal(seen, frame.design.combinations):  # type: ignore[arg-type]
         return frame
     design = replace(frame.design, combinations=seen, env_rows=env_rows)
     return replace(frame, design=design, rows=replace(frame.rows, design=design))

@@ -128,6 +128,8 @@ class Table(ABC):
 
     def with_columns(self, columns: Mapping[str, Any]) -> "Table":
         """This table and further columns, matched by position."""
+        if not columns:
+            return self
         frame = self.to_pandas()
         for name, values in columns.items():
             frame[name] = values
@@ -204,10 +206,24 @@ class _Pandas(Table):
         return _Pandas(frame, self._owned, self.resampled)
 
     def take(self, positions: Positions) -> Table:
-        return _Pandas(self._frame.iloc[positions], self._owned, resampled=True)
+        return _Taken(self, positions)
 
     def to_pandas(self) -> pd.DataFrame:
         return self._frame.copy(deep=not _COPY_ON_WRITE)
+
+
+class _Taken(_Pandas):
+    """Some rows of a pandas table. A refit seldom reads them, so they are copied only then."""
+
+    resampled = True
+
+    def __init__(self, whole: _Pandas, rows: Positions) -> None:
+        self._whole, self._rows, self.index = whole, rows, whole.index[rows]
+        self.names, self._labels, self._owned = whole.names, whole._labels, whole._owned  # noqa: SLF001
+
+    @cached
+    def _frame(self) -> pd.DataFrame:
+        return self._whole._frame.iloc[self._rows]  # noqa: SLF001
 
 
 @dataclass(eq=False, repr=False)

@@ -179,10 +179,13 @@ def _pending(scheme: Scheme, seed: int, values: Any, closed_form: bool) -> Itera
 
 
 def _refitted_values(fit: Any, scheme: Scheme, draw: Vector, statistic: Any, estimate: pd.Series) -> Vector:
-    refit = fit.update(**scheme.changes(draw))
+    refit = scheme.refit(fit, draw)
     if statistic is None and scheme.state.predictor.labels and len(refit.classes) < len(fit.classes):
         raise Error("The draw lacks a class, which changes what the coefficients compare.")
-    values = labelled_values("statistic", (statistic or _coefficients)(refit))
+    result = (statistic or _coefficients)(refit)
+    if isinstance(result, float) and estimate.index.tolist() == [0]:  # a Series is slow to make
+        return np.array([result])
+    values = labelled_values("statistic", result)
     same = values.index.equals(estimate.index)
     if not (same or (values.index.is_unique and not isinstance(values.index, pd.RangeIndex))):
         raise Error(
@@ -190,7 +193,7 @@ def _refitted_values(fit: Any, scheme: Scheme, draw: Vector, statistic: Any, est
             "matched to them. Return the same quantities each time, as f.predict(new) does for fixed rows."
         )
     out = (values if same else values.reindex(estimate.index)).to_numpy(copy=True)
-    if scheme.takes_rows and (not same or (np.isnan(out) != estimate.isna()).any()):
+    if scheme.takes_rows and (not same or (np.isnan(out) != np.isnan(estimate.to_numpy())).any()):
         out[_redefined(fit._state, draw, estimate)] = np.nan
     return out
 

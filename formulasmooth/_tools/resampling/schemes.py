@@ -2,14 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, cast
 
 import numpy as np
 import pandas as pd
 
 from formulasmooth._base import Error, Matrix, Positions, Vector, cached, is_number, one_of
-from formulasmooth._formula import LEARNT, PART_ARGUMENTS, Table, label
+from formulasmooth._formula import LEARNT, PART_ARGUMENTS, Table, label, resampled_frame
+from formulasmooth._smoothing import recalling
 from formulasmooth._smoothing.classes import listed_out, observation_weights
 from formulasmooth._smoothing.influence import rstandard
 from formulasmooth._state import AdditivePredictor, ClassifierState, Feature, draw_responses, series_of
@@ -29,7 +30,7 @@ MANY_LEVELS = 30
 LEAST_SERIES = 10  # fewer say too little of one another, and new ones are drawn from the fit
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Scheme(ABC):
     """What every refit shares: the rows used, and what the fit learnt and tuned."""
 
@@ -69,11 +70,11 @@ class Scheme(ABC):
         """Several draws, with shape (count, n)."""
 
     @abstractmethod
-    def changes(self, draw: Vector) -> dict[str, Any]:
-        """The arguments of ``update`` that refit the model to one draw."""
+    def refit(self, fit: Any, draw: Vector) -> Any:
+        """The model, fitted to one draw."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Rows(Scheme):
     """Rows, or whole clusters, drawn with replacement. A draw says how often each row was taken."""
 
@@ -105,15 +106,20 @@ class Rows(Scheme):
         times = _times_taken(rng.integers(units, size=(count, units)), units)
         return times if self.clusters is None else times[:, self.clusters]
 
-    def changes(self, draw: Vector) -> dict[str, Any]:
+    def taken(self, draw: Vector) -> tuple[Positions, Vector | None]:
+        """The rows of a draw, with their copies, and any weights."""
         frame, times = self.state.frame, np.minimum(draw, 1) if self.counted else draw
         rows = np.repeat(np.arange(len(draw)), times.astype(np.intp))
-        weights = draw[rows] if self.counted else frame.weights[rows] if frame.weighted else None
-        formulas = formulas_without(frame, self.state.call, draw == 0)
-        data = self.table.take(rows).with_columns(self._copies_apart(rows))
-        labels = self.state.predictor.labels
+        return rows, draw[rows] if self.counted else frame.weights[rows] if frame.weighted else None
+
+    def refit(self, fit: Any, draw: Vector) -> Any:
+        frame, labels, (rows, weights) = self.state.frame, self.state.predictor.labels, self.taken(draw)
+        data = self.table.take(rows).with_columns(relabelled := self._copies_apart(rows))
         prior = prior_among(self.state, labels.values.searchsorted(frame.y[rows])) if labels else {}
-        return {**formulas, "data": data, "weights": weights, **self.held, **prior}
+        known = None if relabelled else resampled_frame(frame, rows, data.index, weights)
+        formulas = {} if known else formulas_without(frame, self.state.call, draw == 0)
+        with recalling({"frame": known}):
+            return fit.update(**formulas, data=data, weights=weights, **self.held, **prior)
 
     def _copies_apart(self, rows: Positions) -> dict[str, Any]:
         """New labels for the groups and strata within a cluster that is drawn again, as that is a new one."""
@@ -135,7 +141,7 @@ class Rows(Scheme):
         return out
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(eq=False, kw_only=True)
 class StratifiedRows(Rows):
     """Of each stratum's n units, n - 1 are drawn, with n / (n - 1) times the weight (Rao and Wu 1988)."""
 
@@ -151,11 +157,10 @@ class StratifiedRows(Rows):
         places = starts[self.strata] + units.groupby(self.strata).rank("dense").to_numpy(np.intp) - 1
         return _times_taken(taken, self.sizes.sum())[:, places] / (1 - 1 / self.sizes[self.strata])
 
-    def changes(self, draw: Vector) -> dict[str, Any]:
+    def taken(self, draw: Vector) -> tuple[Positions, Vector | None]:
         share = 1 - 1 / self.sizes[self.strata]
-        times = np.rint(draw * share)
-        weights = self.state.frame.weights / share
-        return super().changes(times) | {"weights": weights.repeat(times.astype(np.intp))}
+        rows, _ = super().taken(np.rint(draw * share))
+        return rows, (self.state.frame.weights / share)[rows]
 
 
 def _times_taken(taken: Positions, units: int) -> Matrix:
@@ -169,14 +174,21 @@ class Simulated(Scheme):
 
     state: RegressionState
     drawn = "responses"
+    first: Any = None  # the first refit that kept every row. Later ones have its frame, with other responses
 
     def draw(self, rng: np.random.Generator, count: int) -> Matrix:
         return draw_responses(self.state, rng, count)
 
-    def changes(self, draw: Vector) -> dict[str, Any]:
-        weights, data = self.state.weights, self.table.with_columns({RESPONSE: draw})
-        given = None if (weights == 1).all() else weights
-        return {"formula": f"{RESPONSE} ~ .", "data": data, "weights": given, **self.held}
+    def refit(self, fit: Any, draw: Vector) -> Any:
+        weights = None if (self.state.weights == 1).all() else self.state.weights
+        changes = {"data": self.table.with_columns({RESPONSE: draw}), "weights": weights, **self.held}
+        if self.first and np.isfinite(y := draw.astype(float)).all():
+            frame = self.first._state.frame
+            with recalling({"frame": replace(frame, y=y, rows=replace(frame.rows, y=y))}):
+                return self.first.update(**changes)
+        refit = fit.update(f"{RESPONSE} ~ .", **changes)
+        self.first = refit if refit.nobs == len(draw) else self.first
+        return refit
 
 
 class ClassDraws(Scheme):
@@ -193,13 +205,13 @@ class ClassDraws(Scheme):
         drawn = np.array([rng.multinomial(counts, self.state.redrawn(rng)) for _ in range(count)])
         return (drawn * units[:, None]).reshape(count, -1)
 
-    def changes(self, draw: Vector) -> dict[str, Any]:
+    def refit(self, fit: Any, draw: Vector) -> Any:
         classes = self.state.labels.index()
         rows, codes = np.divmod(np.flatnonzero(draw), len(classes))
         drawn = pd.Categorical.from_codes(codes, classes)  # which keeps the order that the left side gave
         data = self.table.take(rows).with_columns({RESPONSE: drawn})
         weights, prior = draw[draw > 0] if self.state.frame.weighted else None, prior_among(self.state, codes)
-        return {"formula": f"{RESPONSE} ~ .", "data": data, "weights": weights, **self.held, **prior}
+        return fit.update(f"{RESPONSE} ~ .", data=data, weights=weights, **self.held, **prior)
 
 
 class ResidualDraws(Simulated):

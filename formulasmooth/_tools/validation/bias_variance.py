@@ -9,6 +9,7 @@ import pandas as pd
 from formulasmooth._base import Error, Vector, is_number, listing, progress, warn
 from formulasmooth._formula import DesignRows, Table
 from formulasmooth._report import printed
+from formulasmooth._smoothing import recalling
 from formulasmooth._state import Feature, RegressionState, in_place
 from formulasmooth._tools.checks import positions, require_fits
 from formulasmooth._tools.refit import refitted
@@ -122,10 +123,12 @@ def _swept(fit: Any, own: _Truth, there: _Truth, sweep: dict[str, Any]) -> pd.Da
         raise Error(f"A sweep keeps the rows and the design, so {name}= cannot vary. Sweep a tuning value.")
     if not len(there.rows):
         raise Error("at= has no complete row, so a sweep has nothing to average over.")
-    weights, table = fit._state.frame.weights, []
+    frame, tuned = fit._state.frame, ("edf", tuning.argument) if (tuning := fit._state.tuning) else ()
+    weights, table = frame.weights, []
     row_variance = own.variance / weights
     for value in progress(values, len(values), f"Sweeping {name}"):
-        refit = _linear_state(refitted(fit, **{name: value}))
+        with recalling({"frame": frame if name in tuned else None}):
+            refit = _linear_state(refitted(fit, **{name: value}))
         bias, variance = _moments(refit, own, own)
         train = np.average(bias**2 + variance + row_variance * (1 - 2 * refit.rows.hat), weights=weights)
         if there is own:

@@ -9,8 +9,9 @@ import pandas as pd
 
 from formulasmooth._base import Error, Mask, Matrix, Positions, listing, one_of, refuse_unused, warn, whole
 from formulasmooth._base.threads import progress
-from formulasmooth._formula import Grouping, Table, combination_keys
+from formulasmooth._formula import Grouping, Table, combination_keys, resampled_frame
 from formulasmooth._report import printed
+from formulasmooth._smoothing import recalling
 from formulasmooth._smoothing.classes import listed_out
 from formulasmooth._state import START, FitState, Loss, Selection
 from formulasmooth._tools.checks import positions, require_fits, require_response, same_rows_and_response
@@ -141,7 +142,11 @@ def _held_out(
                 # Which levels the fold has seen depends on the factors that it chose.
                 seen = _seen(refitted(refit, data=table, weights=None)._state, absent)
             else:
-                refit = refitted(fit, **formulas_without(frame, call, absent), **changes)
+                own = None if weights is None else kept[~absent]
+                known = resampled_frame(frame, np.flatnonzero(~absent), table.index[~absent], own)
+                # Knots, centres and the like must be learnt without the fold.
+                with recalling({"frame": None if state.design.learnt.calls else known}):
+                    refit = refitted(fit, **formulas_without(frame, call, absent), **changes)
                 seen = _seen(state, absent)
             testable = seen & (left < counts) & _with_effects(state, refit._state, absent)
             if not predictions:

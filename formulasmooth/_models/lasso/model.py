@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Unpack
 
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base import CovarianceName, Deferred, Matrix, Vector, dot, require_memory
+from formulasmooth._base import Deferred, Matrix, Vector, dot, require_memory
 from formulasmooth._base.errors import Error, Undefined, is_number, one_of, refuse_unused, whole
+from formulasmooth._base.public import CovarianceArgs
 from formulasmooth._base.threads import blocks, each, progress
 from formulasmooth._engine import Estimate, Iterate, RowPass
 from formulasmooth._families import Family, read_response
@@ -110,17 +111,10 @@ class LassoFit(BasisFit):
         """
         return printed(_validation(self._state))
 
-    def summary(
-        self,
-        *,
-        cov: CovarianceName | None = None,
-        cluster: Any = None,
-        lags: int | None = None,
-        strata: Any = None,
-    ) -> Summary:
+    def summary(self, **choice: Unpack[CovarianceArgs]) -> Summary:
         """The coefficients that are not zero, the penalty, the hat values and the most influential rows."""
         state = self._state
-        if CovarianceChoice(cov, cluster, lags, strata).is_given:
+        if CovarianceChoice(**choice).is_given:
             state.require(Feature.STANDARD_ERRORS)
         if state.source.why_no_summary:
             return self._summary(self._active_block(), Facts([("Rows", f"{self.nobs:,}")]))

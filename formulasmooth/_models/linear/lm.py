@@ -5,13 +5,14 @@ import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, cast
+from typing import Any, Unpack, cast
 
 import numpy as np
 import pandas as pd
 from scipy.special import fdtrc
 
-from formulasmooth._base import CovarianceName, Error, Positions, Vector, listing, require_memory
+from formulasmooth._base import Error, Positions, Vector, listing, require_memory
+from formulasmooth._base.public import CovarianceArgs
 from formulasmooth._dask.partitions import is_partitioned
 from formulasmooth._dask.source import Partitioned, call_of
 from formulasmooth._formula import ModelFrame
@@ -66,21 +67,14 @@ class LinearFit(BasisFit):
         """For each endogenous column, its ``lm`` on the instruments, the other terms and any factors."""
         return self._instrumented().workings.own.first_stages()
 
-    def instrument_tests(
-        self,
-        *,
-        cov: CovarianceName | None = None,
-        cluster: Any = None,
-        lags: int | None = None,
-        strata: Any = None,
-    ) -> pd.DataFrame:
+    def instrument_tests(self, **choice: Unpack[CovarianceArgs]) -> pd.DataFrame:
         """Each first stage's F, then Wu and Hausman's test, then Sargan's. R: ``ivreg``'s diagnostics.
 
         The F tests have the covariance that the arguments choose, as in ``tidy``. Sargan's chi-square always
         assumes independent errors of equal variance. With several endogenous columns, ``conditional_f`` is
         Sanderson and Windmeijer's F for each, given the others.
         """
-        state, choice = self._instrumented(), CovarianceChoice(cov, cluster, lags, strata)
+        state, choice = self._instrumented(), CovarianceChoice(**choice)
         table = state.workings.own.tests(choice) if choice.is_given else state.statistics["instrument_tests"]
         return printed(table.copy())
 

@@ -3,14 +3,15 @@
 import math
 from collections.abc import Mapping, Sequence
 from itertools import product
-from typing import Any, Literal
+from typing import Any, Literal, Unpack
 
 import numpy as np
 import pandas as pd
 from scipy.special import stdtr, stdtrit
 
-from formulasmooth._base import CovarianceName, Matrix, Positions, Vector, blocks, progress, require_memory
+from formulasmooth._base import Matrix, Positions, Vector, blocks, progress, require_memory
 from formulasmooth._base.errors import Error, is_number, listing, one_of, proportion
+from formulasmooth._base.public import CovarianceArgs
 from formulasmooth._formula import label
 from formulasmooth._numerics.multivariate_t import largest_pair, largest_t
 from formulasmooth._report import EstimateTable, counted
@@ -46,10 +47,7 @@ def contrasts(
     weights: Literal["equal", "proportional"] = "equal",
     type: Literal["link", "conditional", "zero", "dispersion"] | None = None,
     level: float = 0.95,
-    cov: CovarianceName | None = None,
-    cluster: Any = None,
-    lags: int | None = None,
-    strata: Any = None,
+    **choice: Unpack[CovarianceArgs],
 ) -> pd.DataFrame:
     """Differences between marginal means, on the link scale. R: ``emmeans::contrast``, ``TukeyHSD``.
 
@@ -104,7 +102,7 @@ def contrasts(
         require_memory(SQUARE_COPIES * len(names) ** 2, what, remedy)
 
     has_errors(state, needed=adjust is not None)
-    form = linear_form(state, CovarianceChoice(cov, cluster, lags, strata))
+    form = linear_form(state, CovarianceChoice(**choice))
     rows, offsets = scale.linearised(form, *grid.rows(form))
     # Each class within each ``by`` group is a family. The table has the class varying fastest.
     classes = 1 if scale.classes is None else len(scale.classes)

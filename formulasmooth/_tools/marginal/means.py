@@ -1,11 +1,12 @@
 """Marginal means, and the lines beneath their table, which ``contrasts`` and ``slopes`` share."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, Unpack
 
 import pandas as pd
 
-from formulasmooth._base import CovarianceName, Error, listing, proportion, warn
+from formulasmooth._base import Error, listing, proportion, warn
+from formulasmooth._base.public import CovarianceArgs
 from formulasmooth._report import EstimateTable
 from formulasmooth._results import Fit
 from formulasmooth._state import CovarianceChoice, Feature, FitState, LinearForm, has_errors, linear_form
@@ -62,10 +63,7 @@ def means(
     type: Literal["response", "link", "conditional", "zero", "dispersion"] | None = None,
     *,
     level: float = 0.95,
-    cov: CovarianceName | None = None,
-    cluster: Any = None,
-    lags: int | None = None,
-    strata: Any = None,
+    **choice: Unpack[CovarianceArgs],
 ) -> pd.DataFrame:
     """The fit's mean at each level of a factor, adjusted for the other predictors. R: ``emmeans::emmeans``.
 
@@ -104,7 +102,7 @@ def means(
     {'Adelie': 3706.0, 'Chinstrap': 3733.0, 'Gentoo': 5084.0}
     """
     level, grid = proportion("level", level), grid_of("means", fit, of, by, at, weights)
-    state, form = grid.state, linear_form(grid.state, CovarianceChoice(cov, cluster, lags, strata))
+    state, form = grid.state, linear_form(grid.state, CovarianceChoice(**choice))
     scale = mean_scale(state, type)
     table = cell_means(grid, form, scale, level)
     facts = [*grid.sentences(), *method_lines(form, level, scale.description())]

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Unpack
 
 import numpy as np
 import pandas as pd
 
 from formulasmooth._base import Error, Matrix, listing, proportion, require_memory
-from formulasmooth._base.public import CovarianceName
+from formulasmooth._base.public import CovarianceArgs
 from formulasmooth._report import EstimateTable
 from formulasmooth._results import Fit
 from formulasmooth._state import CovarianceChoice, LinearForm, linear_form, wald_frame
@@ -41,10 +41,7 @@ def slopes(
     *,
     type: Literal["link", "conditional", "zero", "dispersion"] | None = None,
     level: float = 0.95,
-    cov: CovarianceName | None = None,
-    cluster: Any = None,
-    lags: int | None = None,
-    strata: Any = None,
+    **choice: Unpack[CovarianceArgs],
 ) -> pd.DataFrame:
     """The slope of the mean in each predictor, averaged over the rows. R: ``marginaleffects::avg_slopes``.
 
@@ -81,7 +78,7 @@ def slopes(
     names = settings.in_terms if variables is None else settings.named("variables", variables)
     if not names:
         raise Error(f"slopes needs a predictor of {state.call.formula!r} to vary, and was given none.")
-    by, form = settings.named("by", by), linear_form(state, CovarianceChoice(cov, cluster, lags, strata))
+    by, form = settings.named("by", by), linear_form(state, CovarianceChoice(**choice))
     _, _, codes, groups = settings.groups([name for name in by if name not in settings.at])
     size = int(codes.max()) + 1
     cases = math.prod(map(len, settings.at.values()))

@@ -143,16 +143,14 @@ if hasattr(os, "register_at_fork"):
 @contextmanager
 def _released() -> Iterator[None]:
     with serial_blas.lock:
-        holders = serial_blas.holders
-        alone = all(hold.thread == threading.get_ident() for hold in holders)
-        _set_threads(
-            counts := dict(ChainMap(serial_blas.shared, *(hold.own for hold in holders))) if alone else {}
-        )
+        alone = all(hold.thread == threading.get_ident() for hold in serial_blas.holders)
+        counts = dict(ChainMap(serial_blas.shared, *(hold.own for hold in serial_blas.holders)))
+        _set_threads(counts if alone else {})
     try:
         yield
     finally:
         with serial_blas.lock:
-            _set_threads(dict.fromkeys(counts, 1) if serial_blas.holders else {})
+            _set_threads(dict.fromkeys(counts, 1) if alone and serial_blas.holders else {})
 
 
 def threaded_blas(multiplications: float) -> AbstractContextManager[None]:

@@ -121,10 +121,13 @@ class NestedProducts(CrossProducts):
 
     @cached
     def flattened(self) -> SparseProducts:
-        whole, spans = _upper_blocks(self), spans_of(self.shapes)
-        pairs = zip(pairs_of(spans), pairs_of(self.shapes), strict=True)
+        shapes, rest = self.shapes[:1], self.rest
+        while isinstance(rest, CrossProducts):
+            shapes, rest = shapes + rest.shapes[:1], rest.rest
+        whole, spans = _upper_blocks(self), spans_of(shapes)
+        pairs = zip(pairs_of(spans), pairs_of(shapes), strict=True)
         meetings = [np.array(whole[own].tocoo().coords) // [[a[1]], [b[1]]] for own, (a, b) in pairs]
-        sparsity = Sparsity.among(self.shapes, meetings)
+        sparsity = Sparsity.among(shapes, meetings)
         first = [whole[i.ravel(), j.ravel()].reshape(i.shape) for i, j in sparsity.entries()]
         link, rest = np.split(whole[:, spans[-1].stop :].toarray(), [spans[-1].stop])
         return SparseProducts(self.shapes, first, link, rest, sparsity)
@@ -141,9 +144,9 @@ def _upper_blocks(own: Any) -> csr_array:
 
 
 def _has_its_cells(own: SparseProducts) -> bool:
-    held = own.sparsity.shapes, [blocks.shape for blocks in own.first]
-    is_whole = len(own.link) == spans_of(own.shapes)[-1].stop
-    return is_whole and held == (own.shapes, [rows.shape for rows, _ in own.sparsity.entries()])
+    shapes, sizes = own.sparsity.shapes, [rows.shape for rows, _ in own.sparsity.entries()]
+    is_linked = own.link.shape == (spans_of(shapes)[-1].stop, len(own.rest))
+    return is_linked and shapes == own.shapes[: len(shapes)] and sizes == list(map(np.shape, own.first))
 
 
 def absorbed_solution(*parts: Any) -> AbsorbedSolution:

@@ -73,8 +73,11 @@ class DenseCholesky:
         return out
 
     def root_times(self, right: Matrix) -> Matrix:
-        """A root of the inverse times some columns, if none was left out."""
-        return dtrtrs(self.root, right, lower=True, trans=1)[0] if self.size else right
+        """A root of the inverse, times some columns."""
+        out = np.zeros(right.shape)
+        if len(self.root):
+            out[self.kept] = dtrtrs(self.root, right[: len(self.root)], lower=True, trans=1)[0]
+        return out
 
     def upper_inverse(self) -> Matrix:
         """The upper triangle of the inverse."""
@@ -113,20 +116,21 @@ class Pattern:
     below: Any  # a sparse row for each of their columns, with the places of its entries
 
     @classmethod
-    def of(cls, graph: Any, first: int) -> "Pattern":
+    def of(cls, graph: Any, first: Positions) -> "Pattern":
         """From a boolean sparse matrix with a full diagonal, whose ``first`` columns must all be stages'."""
         from scipy.sparse import csr_array, vstack
 
         size, budget = graph.shape[0], MOST_PAIRS * graph.nnz
         left, ties, taken, parts = np.arange(size), np.random.default_rng(0).permutation(size), [], []
         while len(left):
-            degrees = np.diff(graph.indptr).astype(np.intp)
-            keys = np.where(left < first, 0, degrees) * size + ties[left]
+            degrees, is_first = np.diff(graph.indptr).astype(np.intp), np.isin(left, first)
+            # A column is taken if it has fewer entries than any column that it meets.
+            keys = np.where(is_first, 0, degrees) * size + ties[left]
             chosen = keys == np.minimum.reduceat(keys[graph.indices], graph.indptr[:-1])
-            chosen &= left < first if left[0] < first else degrees < SPARSE_SHARE * len(left)
+            chosen &= is_first if is_first.any() else degrees < SPARSE_SHARE * len(left)
             count, budget = int(chosen.sum()), budget - int(degrees[chosen] @ degrees[chosen]) // 2
             is_slow = graph.nnz * len(left) > budget * count  # further stages would each cost as much
-            if left[0] >= first and (is_slow or count * len(left) ** 2 < LEAST_SAVING):
+            if not is_first.any() and (is_slow or count * len(left) ** 2 < LEAST_SAVING):
                 break
             links = graph[chosen][:, ~chosen]
             graph = graph[~chosen][:, ~chosen] + links.T.tocsr() @ links
@@ -186,7 +190,7 @@ class Pattern:
         """It overwrites the matrix's entries. If that may be ``singular``, redundant columns are left out."""
         dense = values[self.start :].reshape(self.dense, self.dense)
         squares, pivots, multipliers = dense.diagonal().copy(), values[: self.ends[-1]], []
-        least = singular * REDUNDANT * pivots
+        least = pivots * (REDUNDANT if singular else 0)  # each stage then lowers the later pivots in place
         for own, entries, below, pairs in self.stages:
             pivots[own][~(pivots[own] > least[own])] = np.inf
             ratios = values[entries] / np.repeat(pivots[own], np.diff(below.indptr))
@@ -247,13 +251,22 @@ class SparseCholesky:
         return out
 
     def inverse_at(self, rows: Positions, columns: Positions) -> Vector:
-        """Any of its entries. Those where the factor has none take a solve for each of their columns."""
-        places, size = self.pattern.places(rows, columns), len(self.pattern.order)
+        """Any of its entries. It is quickest if the columns are those that are eliminated later."""
+        places = self.pattern.places(rows, columns)
         out, missing = self.inverse[places], np.flatnonzero(places < 0)
-        needed, which = np.unique(columns[missing], return_inverse=True)
-        parts = blocks(len(needed), max(1, SOLVED_NUMBERS // size))
+        parts = blocks(len(missing), max(1, SOLVED_NUMBERS // (self.dense.size + 1)))
         for part in progress(parts, len(parts), "Solving"):
-            own = (which >= part.start) & (which < part.stop)
-            solved = self.solve(np.equal.outer(np.arange(size), needed[part]).astype(float))
-            out[missing[own]] = solved[rows[missing[own]], which[own] - part.start]
+            out[missing[part]] = self._by_substitution(rows[missing[part]], columns[missing[part]])
         return out
+
+    def _by_substitution(self, rows: Positions, columns: Positions) -> Vector:
+        """Where the factor has no entry, the inverse is a product of two sparse columns of ``inv(L)``."""
+        from scipy.sparse import eye_array
+
+        units, out = eye_array(len(self.pattern.order), format="csr"), np.zeros(len(rows))
+        left, right = units[self.pattern.ranks[rows]], units[self.pattern.ranks[columns]]
+        for stage, multipliers in zip(self.pattern.stages, self.multipliers, strict=True):
+            count = multipliers.shape[0]
+            out += (left[:, :count] * right[:, :count]) @ self.reciprocals[stage.pivots]
+            left, right = (own[:, count:] - own[:, :count] @ multipliers for own in (left, right))
+        return out + (left * (right @ self.dense.inverse)).sum(axis=1)

@@ -28,30 +28,46 @@ def cross_products(columns: BlockColumns, weights: Vector | None = None) -> "Cro
     """``C' W C``. Weights of None are ones."""
     first, *others = columns.groups
     weighted = columns.dense if weights is None else columns.dense * weights[:, None]
-    spans = spans_of(columns.shapes[1:])
-    end = spans[-1].stop if spans else 0
-    rest = np.zeros((end + weighted.shape[1],) * 2)
-    rest[end:, end:] = columns.dense.T @ weighted
-    for j, (group, own) in enumerate(zip(others, spans, strict=True)):
-        at = np.arange(own.start, own.stop).reshape(group.levels, group.width)
-        rest[at[:, :, None], at[:, None, :]] = group.squares(weights)
-        rest[own, end:] = with_dense(group, weighted)
-        for other, theirs in zip(others[j + 1 :], spans[j + 1 :], strict=True):
-            rest[own, theirs] = _with_group(group, other, weights, sparse=False)
-        rest[own.stop :, own] = rest[own, own.stop :].T
+    later = sum(group.size for group in others)
     filled = len(columns) * first.width * sum(group.width for group in others)
-    sparse = first.size * end > max(SMALL_LINK, filled / SPARSE_SHARE)
-    parts = [*(_with_group(first, other, weights, sparse) for other in others), with_dense(first, weighted)]
-    if sparse:
-        from scipy.sparse import csr_array, hstack
-
-        link = hstack([csr_array(part) for part in parts], format="csr")
-    else:
-        link = _joined([part for part in parts if part.size] or parts, axis=1)
-    return CrossProducts(columns.shapes, first.squares(weights), link, rest)
+    link = link_of(
+        first, others, weights, weighted, first.size * later > max(SMALL_LINK, filled / SPARSE_SHARE)
+    )
+    return CrossProducts(
+        columns.shapes, first.squares(weights), link, dense_block(others, columns.dense, weights, weighted)
+    )
 
 
-def with_dense(group: GroupColumns, weighted: Matrix) -> Matrix:
+def dense_block(
+    groups: Sequence[GroupColumns], x: Matrix, weights: Vector | None, weighted: Matrix
+) -> Matrix:
+    """The cross-products of some factors and the dense columns X. ``weighted`` is ``W X``."""
+    end = sum(group.size for group in groups)
+    out = np.zeros((end + x.shape[1],) * 2)
+    out[end:, end:] = x.T @ weighted
+    for j, (group, own) in enumerate(
+        zip(groups, spans_of([(g.levels, g.width) for g in groups]), strict=True)
+    ):
+        at = np.arange(own.start, own.stop).reshape(group.levels, group.width)
+        out[at[:, :, None], at[:, None, :]] = group.squares(weights)
+        out[own, own.stop :] = link_of(group, groups[j + 1 :], weights, weighted)
+        out[own.stop :, own] = out[own, own.stop :].T
+    return out
+
+
+def link_of(
+    group: GroupColumns, others: Sequence[GroupColumns], weights: Any, weighted: Matrix, sparse: bool = False
+) -> Any:
+    """One factor's cross-products with some others and the dense columns."""
+    parts = [*(_with_group(group, other, weights, sparse) for other in others), _with_dense(group, weighted)]
+    if not sparse:
+        return _joined([part for part in parts if part.size] or parts, axis=1)
+    from scipy.sparse import csr_array, hstack
+
+    return hstack([csr_array(part) for part in parts], format="csr")
+
+
+def _with_dense(group: GroupColumns, weighted: Matrix) -> Matrix:
     out = np.empty((group.size, weighted.shape[1]))
     for j, column in enumerate(weighted.T):
         out[:, j] = group.sums(column).ravel()
@@ -130,12 +146,18 @@ class CrossProducts:
         if not own.diagonal(axis1=1, axis2=2).all() and (not singular or self.first[:, 0, 0].min() < 0):
             raise np.linalg.LinAlgError("A level's penalised information is not positive.")
         link = _by_level(own @ scales[0].T, self.link)
-        schur = self.rest - as_array(link.T @ link)
-        for side in schur, schur.T:
-            _rescale(side, self.shapes[1:], [scale.T for scale in scales[1:]])
-        schur[np.diag_indices(len(penalty) - size)] += penalty[size:]
-        rest = DenseCholesky.of(schur, self.rest.diagonal() if singular else None)
+        rest = self.rest_factor(as_array(link.T @ link), 1, penalty, scales, singular)
         return Elimination(self.shapes, scales, own, link, rest)
+
+    def rest_factor(
+        self, lost: Matrix, lead: int, penalty: Vector, scales: Any, singular: bool
+    ) -> DenseCholesky:
+        """That of the Schur complement: ``rest``, less what it has ``lost`` to so many leading factors."""
+        schur, later = self.rest - lost, penalty[self.link.shape[0] :]
+        for side in schur, schur.T:
+            _rescale(side, self.shapes[lead:], [scale.T for scale in scales[lead:]])
+        schur[np.diag_indices(len(later))] += later
+        return DenseCholesky.of(schur, self.rest.diagonal() if singular else None)
 
 
 def congruent(matrices: Matrix, left: Matrix, right: Matrix) -> Matrix:

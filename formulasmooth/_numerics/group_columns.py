@@ -139,10 +139,15 @@ class BlockColumns:
             self.like.sparsity if self.like else Sparsity.of(self.shapes, [own.codes for own in self.groups])
         )
 
-    def require_memory(self, remedy: str) -> None:
+    def dense_size(self, sparse: bool = True) -> int:
+        """The columns that the elimination leaves in dense blocks, with any ``sparse`` factor or without."""
+        sparsity = self.sparsity if sparse else None
+        lead, left = (len(sparsity.shapes), sparsity.pattern.dense) if sparsity else (1, 0)
+        return left + sum(group.size for group in self.groups[lead:]) + self.dense.shape[1]
+
+    def require_memory(self, remedy: str, sparse: bool = True) -> None:
         """Refuse, before any factorisation, columns whose dense block cannot be held."""
-        size = self.sparsity.pattern.dense if self.sparsity else sum(group.size for group in self.groups[1:])
-        size += self.dense.shape[1]
+        size = self.dense_size(sparse)
         what = f"A dense block of {size:,} columns outside the largest grouping factor"
         require_memory(DENSE_COPIES * size**2, what, remedy)
 

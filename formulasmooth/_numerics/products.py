@@ -12,9 +12,9 @@ import numpy as np
 
 from formulasmooth._base import Matrix, Vector, cached
 from formulasmooth._numerics import elimination
-from formulasmooth._numerics.cholesky import DenseCholesky
-from formulasmooth._numerics.elimination import CrossProducts, Elimination, by_factor, congruent, with_dense
+from formulasmooth._numerics.elimination import CrossProducts, Elimination, by_factor, congruent
 from formulasmooth._numerics.group_columns import BlockColumns, GroupColumns, split
+from formulasmooth._numerics.qr import each_block
 from formulasmooth._numerics.sparsity import Sparsity, pairs_of
 
 
@@ -26,12 +26,12 @@ def products_of(columns: BlockColumns, weights: Vector | None) -> CrossProducts:
     weighted = columns.dense if weights is None else columns.dense * weights[:, None]
     if not sparsity:
         return CoupledProducts.of((), columns.dense.T @ weighted)
-    pairs = zip(pairs_of(columns.groups), sparsity.of_rows, sparsity.cells, strict=True)
-    first = [
-        GroupColumns(codes, cells.shape[1], a.values).squares(weights, b) for (a, b), codes, cells in pairs
-    ]
-    link = np.vstack([with_dense(group, weighted) for group in columns.groups])
-    return SparseProducts(columns.shapes, first, link, columns.dense.T @ weighted, sparsity)
+    leading, others = columns.groups[: len(sparsity.shapes)], columns.groups[len(sparsity.shapes) :]
+    pairs = zip(pairs_of(leading), sparsity.of_rows, sparsity.cells, strict=True)
+    first = [GroupColumns(at, cells.shape[1], a.values).squares(weights, b) for (a, b), at, cells in pairs]
+    link = np.vstack([elimination.link_of(group, others, weights, weighted) for group in leading])
+    rest = elimination.dense_block(others, columns.dense, weights, weighted)
+    return SparseProducts(columns.shapes, first, link, rest, sparsity)
 
 
 class CoupledProducts(CrossProducts):
@@ -62,27 +62,28 @@ class CoupledElimination(Elimination):
 
 @dataclass(frozen=True, eq=False)
 class SparseProducts(CrossProducts):
-    """``first`` has the blocks of all the factors' cells, and ``link`` and ``rest`` only dense columns."""
+    """``first`` has the blocks of the leading factors' cells. ``link`` and ``rest`` are dense."""
 
     sparsity: Sparsity
 
     def factorise(self, penalty: Vector, scales: tuple[Matrix, ...], singular: bool) -> "SparseElimination":
-        sparsity, pattern = self.sparsity, self.sparsity.pattern
+        sparsity, pattern, lead = self.sparsity, self.sparsity.pattern, len(self.sparsity.shapes)
         values = np.zeros(pattern.start + pattern.dense**2)
-        for places, blocks, pair in zip(sparsity.places, self.first, pairs_of(scales), strict=True):
+        for places, blocks, pair in zip(sparsity.places, self.first, pairs_of(scales[:lead]), strict=True):
             values[places] = congruent(blocks, *pair)
-        for places, own in zip(sparsity.own_places, split(penalty, self.shapes)[0], strict=True):
+        for places, own in zip(sparsity.own_places, split(penalty, sparsity.shapes)[0], strict=True):
             values[places.diagonal(axis1=1, axis2=2)] += own
-        groups = pattern.factorise(values, singular)
-        link = by_factor([scale.T for scale in scales], self.shapes, self.link)
+        groups, transposed = pattern.factorise(values, singular), [scale.T for scale in scales]
+        link = by_factor(transposed[:lead], sparsity.shapes, self.link)
         regression = groups.solve(link) if link.size else link
-        rest = DenseCholesky.of(self.rest - link.T @ regression)
+        rest = self.rest_factor(link.T @ regression, lead, penalty, scales, singular)
+        regression = by_factor(transposed[lead:], self.shapes[lead:], regression.T).T
         return SparseElimination(self.shapes, scales, groups, regression, rest, sparsity)
 
 
 @dataclass(frozen=True, eq=False)
 class SparseElimination(Elimination):
-    """``own`` is the sparse factor of all the groups, and ``link`` the dense columns' regression on them."""
+    """``own`` is the sparse factor of the leading factors, and ``link`` the others' regression on them."""
 
     sparsity: Sparsity
 
@@ -100,23 +101,25 @@ class SparseElimination(Elimination):
 
     @cached
     def _dense_root(self) -> Matrix:
-        """A root of what the dense columns add to the inverse of the groups' block."""
+        """A root of what the other columns add to the inverse of the leading factors' block."""
         root = self.rest.root_times(np.eye(self.rest.size))
         return np.vstack([-self.link @ root, root])
 
     def inverse_blocks(self) -> list[Matrix]:
-        pairs = zip(self.sparsity.own_places, split(self._dense_root, self.shapes)[0], strict=True)
-        return [self.own.inverse[places] + np.einsum("lap,lbp->lab", root, root) for places, root in pairs]
+        out = [np.einsum("lap,lbp->lab", root, root) for root in split(self._dense_root, self.shapes)[0]]
+        for blocks, places in zip(out, self.sparsity.own_places, strict=False):
+            blocks += self.own.inverse[places]
+        return out
 
     def explained(self) -> list[Matrix]:
         return [(np.eye(own.shape[1]) - own).sum(axis=0) for own in self.inverse_blocks()]
 
     def unit_variances(self, rows: BlockColumns) -> Vector:
-        spread = rows.times(self.scaled(self._dense_root))
-        out = np.einsum("ij,ij->i", spread, spread)
-        groups = zip(rows.groups, self.scales, strict=True)
-        values = np.vstack([scale.T @ group.held().T for group, scale in groups])
-        columns = [at for _, _, at in rows.grouped()]
+        root, leading = self.scaled(self._dense_root), rows.groups[: len(self.sparsity.shapes)]
+        parts = each_block(lambda at: np.square(rows[at].times(root)).sum(axis=1), (len(rows), len(root.T)))
+        out = np.concatenate([np.empty(0), *parts])
+        values = np.vstack([scale.T @ own.held().T for own, scale in zip(leading, self.scales, strict=False)])
+        columns = [at for _, _, at in rows.grouped()[: len(values)]]
         for a, b in pairs_of(range(len(columns))):
             products = values[a] * values[b] * (1 if a == b else 2)
             used = np.flatnonzero(products)  # a row with a new level has no entry to look for

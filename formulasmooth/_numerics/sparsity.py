@@ -13,6 +13,9 @@ from formulasmooth._numerics.cholesky import MOST_PAIRS, SPARSE_SHARE, Pattern
 
 MANY_COLUMNS = 120  # with fewer after the first factor's, their dense block is quicker than sparse products
 DENSE_LINK = 1  # so it is if the first factor's table with them has no more entries than this for each row
+DENSE_SHARE = (
+    0.05  # a last factor is best held dense if the rows could fill so much of its table with the first
+)
 
 
 def pairs_of(factors: Sequence[Any]) -> list[tuple[Any, Any]]:
@@ -30,13 +33,14 @@ class Sparsity:
 
     @classmethod
     def of(cls, shapes: tuple[tuple[int, int], ...], codes: Sequence[Positions]) -> "Sparsity | None":
-        """That of some rows, unless the first factor's levels meet too many others for a sparse factor."""
+        """That of the leading factors, unless the first one's levels meet too many others to be sparse."""
+        if len(shapes) > 2 and DENSE_SHARE * shapes[0][0] * shapes[-1][0] <= len(codes[0]):
+            return cls.of(shapes[:-1], codes[:-1])
         later = sum(map(prod, shapes[1:]))
         if later < MANY_COLUMNS or shapes[0][0] * later <= DENSE_LINK * len(codes[0]):
             return None
         found = cls.among(shapes, pairs_of(codes))
-        others = zip(found.cells[1:], shapes[1:], strict=False)
-        met = sum(k * np.bincount(cells[0], minlength=shapes[0][0]) for cells, (_, k) in others)
+        met = found.met.clip(0)
         most = min((SPARSE_SHARE * later) ** 2, 2 * MOST_PAIRS * float(np.mean(met)))
         return found if np.mean(met**2) <= most else None
 
@@ -57,6 +61,20 @@ class Sparsity:
                 of_rows.append(table[left, right])
         return cls(shapes, cells, of_rows)
 
+    @cached
+    def met(self) -> Positions:
+        """The later columns that each level of the first factor meets, or -1 for a hub, such as "unknown"."""
+        others = zip(self.cells[1:], self.shapes[1:], strict=False)
+        met: Any = sum(k * np.bincount(cells[0], minlength=self.shapes[0][0]) for cells, (_, k) in others)
+        return np.where(met**2 > MOST_PAIRS * met.sum(), -1, met)
+
+    def links(self) -> float:
+        """The cells that nested factors would not have, for each level after the first factor's."""
+        extra = sum(
+            cells.shape[1] - a[0] for (a, _), cells in zip(pairs_of(self.shapes), self.cells, strict=True)
+        )
+        return extra / sum(levels for levels, _ in self.shapes[1:])
+
     def entries(self) -> list[tuple[Positions, ...]]:
         """The row and the column of each entry of each cell's block."""
         sizes = list(map(prod, self.shapes))
@@ -70,7 +88,7 @@ class Sparsity:
 
         rows, columns = (np.concatenate(each, axis=None) for each in zip(*self.entries(), strict=True))
         half = csr_array((np.ones(len(rows), dtype=bool), (rows, columns)))
-        return Pattern.of(half + half.T, prod(self.shapes[0]))
+        return Pattern.of(half + half.T, np.flatnonzero(np.repeat(self.met >= 0, self.shapes[0][1])))
 
     @cached
     def places(self) -> list[Positions]:

@@ -29,7 +29,15 @@ def formed(columns):
     return np.hstack([*parts, columns.dense])
 
 
-@pytest.fixture(params=["dense", "sparse link, in chunks", "stages and a block", "stages alone"])
+@pytest.fixture(
+    params=[
+        "dense",
+        "sparse link, in chunks",
+        "stages and a block",
+        "stages alone",
+        "stages and dense factors",
+    ]
+)
 def storage(request, monkeypatch):
     if request.param.startswith("sparse"):
         for name, value in {"SMALL_LINK": 0, "SPARSE_SHARE": 1e9, "CHUNK_NUMBERS": 20}.items():
@@ -37,6 +45,7 @@ def storage(request, monkeypatch):
     if request.param.startswith("stages"):
         monkeypatch.setattr(sparsity, "MANY_COLUMNS", 1)
         monkeypatch.setattr(sparsity, "SPARSE_SHARE", 1e9)
+        monkeypatch.setattr(sparsity, "DENSE_SHARE", 0 if request.param.endswith("factors") else 1e9)
         monkeypatch.setattr(sparsity, "DENSE_LINK", 0)
         monkeypatch.setattr(cholesky, "SOLVED_NUMBERS", 100)
     if request.param == "stages alone":
@@ -101,14 +110,9 @@ def test_no_penalty_gives_the_projection_and_the_rank(shapes, nested, storage):
 
 
 def test_a_dense_block_too_large_for_memory_is_refused():
-    rng, levels = np.random.default_rng(0), 10**5
-    hubs = GroupColumns(
-        rng.integers(10, size=levels), levels
-    )  # each meets too many levels for a sparse factor
-    with pytest.raises(fs.Error, match=r"100,000 columns outside the largest.*Drop one"):
-        BlockColumns((hubs, GroupColumns(np.arange(levels), levels)), np.empty((levels, 0))).require_memory(
-            "Drop one."
-        )
+    group = GroupColumns(np.zeros(1, dtype=np.intp), 10**6)
+    with pytest.raises(fs.Error, match=r"1,000,000 columns outside the largest.*Drop one"):
+        BlockColumns((group, group), np.empty((1, 0))).require_memory("Drop one.", sparse=False)
 
 
 @pytest.mark.parametrize(("k", "p"), [(None, 0), (None, 2), (2, 2)])
@@ -129,15 +133,18 @@ def linked(kind, rng, schools=900):
     school, last = pupil // 3, np.arange(len(pupil)) % 4 == 3
     moves = {
         "nested": 0,
+        "a hub": 0,
         "a chain": 1,
         "a grid": np.where(pupil % 3 == 0, 1, 30),
         "a few movers": (rng.random(len(pupil)) < 0.1) * rng.integers(schools, size=len(pupil)),
     }
+    if kind == "a hub":
+        pupil = np.where(np.arange(len(pupil)) % 12, pupil, 0)
     groups = GroupColumns(pupil, 3 * schools), GroupColumns((school + last * moves[kind]) % schools, schools)
     return BlockColumns(groups, np.empty((len(pupil), 0)))
 
 
-@pytest.mark.parametrize("kind", ["nested", "a chain", "a grid", "a few movers"])
+@pytest.mark.parametrize("kind", ["nested", "a hub", "a chain", "a grid", "a few movers"])
 @pytest.mark.parametrize("spread", [0, 3])
 def test_sparse_links_leave_a_small_block_and_the_same_projection(kind, spread):
     rng = np.random.default_rng(3)

@@ -28,7 +28,7 @@ PROBES = 4  # random vectors in the first search for redundant levels. Each late
 NULL_SHARE = 1e-5
 # With more levels than this outside the largest factor, conjugate gradients beat a dense Cholesky factor.
 DENSE_LEVELS = 2000
-FEW_LINKS = 4  # for each of those levels, from a level of the largest factor that has another one too
+FEW_LINKS = 4  # of ``Sparsity.links``. With fewer, a sparse factor leaves a small share of the levels
 THREADED_ROWS = 50_000  # with fewer rows, starting threads takes longer than they save
 # The effects come from normal equations, whose error can reach this share of a column's spread.
 EXPLAINED = 1e-8
@@ -142,15 +142,15 @@ class Absorber:
     def __init__(self, columns: BlockColumns, weights: Vector | None) -> None:
         self.columns, self.weights = columns, weights
         self.sizes = [group.size for group in columns.groups]
-        later, sparsity = sum(self.sizes[1:]), columns.sparsity
+        # A sparse factor cannot pivot, and without that it misjudges which of the later slopes are redundant.
+        sparsity = columns.sparsity if all(k == 1 for _, k in columns.shapes[1:]) else None
         # With many links, finding a sparse order would take longer than a solve, and leave as large a block.
-        self.is_sparse = bool(sparsity and sparsity.cells[1].shape[1] < self.sizes[0] + FEW_LINKS * later)
-        self.iterative = (sparsity.pattern.dense if sparsity and self.is_sparse else later) > DENSE_LEVELS
+        few_links = bool(sparsity and sparsity.links() < FEW_LINKS)
+        self.iterative = columns.dense_size(few_links) > DENSE_LEVELS
+        self.is_sparse = few_links or bool(sparsity and self.iterative)
 
     def products(self) -> CrossProducts:
-        return (products_of if self.is_sparse or self.iterative else cross_products)(
-            self.columns, self.weights
-        )
+        return (products_of if self.is_sparse else cross_products)(self.columns, self.weights)
 
     @cached
     def elimination(self) -> Elimination:
@@ -158,7 +158,8 @@ class Absorber:
         if self.iterative:
             self.columns.require_memory(
                 "Hat values and the variances of predictions need it, but coefficients and their standard "
-                "errors do not. Leave those out, or absorb fewer levels."
+                "errors do not. Leave those out, or absorb fewer levels.",
+                self.is_sparse,
             )
         return self.products().eliminate()
 

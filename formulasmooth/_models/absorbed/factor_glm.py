@@ -68,7 +68,7 @@ def glm_by_elimination(source: InMemory, problem: GlmProblem) -> RegressionState
         return None
     (levels,) = points.dummies().groups
     sides = np.trunc(levels.sums(problem.family.side(problem.y)) / np.maximum(levels.sums(None), 1))[:, 0]
-    limits, finite = (sides, sides[levels.codes] == 0) if sides.any() else (None, None)
+    finite = sides[levels.codes] == 0 if sides.any() else None
     if sides.all():
         return None
     try:
@@ -81,7 +81,9 @@ def glm_by_elimination(source: InMemory, problem: GlmProblem) -> RegressionState
     last = estimate.state.sums.collect()
     y, weights = (estimate.on_all_rows(own, 0.0) for own in (last.eta + last.residuals, last.weights))
     working = InMemory(source.call, replace(source.frame, y=y, weights=weights, weighted=True))
-    if (smoother := large_factor.factor_least_squares(working, points, limits)) is None:
+    if (
+        smoother := large_factor.factor_least_squares(working, points, sides if separation else None)
+    ) is None:
         return None
     likelihood = FactorLikelihood(replace(problem, family=found.family), estimate, points)
     workings = workings_of(source, MAXIMUM_LIKELIHOOD, smoother, likelihood=likelihood)

@@ -77,14 +77,14 @@ class FactorCoding:
     totals: Vector  # the weight of each level
     solved: AbsorbedSolution
     # The sign of each level's effect if that is infinite, as its total then is, and otherwise zero.
-    limits: Vector | None = None
+    sides: Vector | None = None
 
     @property
     def directions(self) -> Matrix | None:
-        """That in which those effects grow. The reference's grows fastest, so that it has no tie."""
-        if self.limits is None:
+        """That in which those effects grow. Their rates differ, so that no sum of them seems to be finite."""
+        if self.sides is None:
             return None
-        rates = self.limits * (1 + (np.arange(len(self.limits)) == self.reference))
+        rates = self.sides * np.random.default_rng(0).uniform(1, 2, len(self.sides))
         return self.placed(rates[:, None], np.zeros((len(self.others), 1)))
 
     @property
@@ -184,11 +184,11 @@ def other_columns(source: InMemory) -> OtherColumns | None:
 
 
 def factor_least_squares(
-    source: InMemory, points: OtherColumns, limits: Vector | None = None
+    source: InMemory, points: OtherColumns, sides: Vector | None = None
 ) -> "FactorLeastSquares | None":
     """The least squares smoother, or None if the other columns are close to being aliased.
 
-    ``limits`` are those of ``FactorCoding``, and the rows of their levels have no weight.
+    ``sides`` are those of ``FactorCoding``, and the rows of their levels have no weight.
     """
     frame, y, others = source.frame, source.response, points.positions
     absorber = Absorber(points.dummies(), frame.weights if frame.weighted else None)
@@ -196,12 +196,12 @@ def factor_least_squares(
     solution = reduced.solve()
     # A limit is the inverse of the relative error that the elimination may have left in its column.
     inaccurate = solution.condition > LARGEST_ERROR * reduced.limits.min(initial=np.inf)
-    levels = absorber.rank + (0 if limits is None else np.count_nonzero(limits))
+    levels = absorber.rank + (0 if sides is None else np.count_nonzero(sides))
     if solution.rank < len(others) or inaccurate or levels < absorber.sizes[0]:
         return None
-    weights = frame.weights if limits is None else np.maximum(frame.weights, VANISHING)
+    weights = frame.weights if sides is None else np.maximum(frame.weights, VANISHING)
     quick = AbsorbedSmoother(replace(points, centre=reduced.centre), weights, y, reduced, solution)
-    return FactorLeastSquares(source, points, quick, limits)
+    return FactorLeastSquares(source, points, quick, sides)
 
 
 def factor_state(workings: Workings, **given: Any) -> RegressionState:
@@ -230,7 +230,7 @@ class FactorLeastSquares(LeastSquares):
 
     relations = None
 
-    def __init__(self, source: InMemory, points: OtherColumns, quick: AbsorbedSmoother, limits: Any) -> None:
+    def __init__(self, source: InMemory, points: OtherColumns, quick: AbsorbedSmoother, sides: Any) -> None:
         Smoother.__init__(self, source.frame.rows, quick.weights)
         self.source = source
         self.quick = quick
@@ -239,7 +239,7 @@ class FactorLeastSquares(LeastSquares):
         totals = quick.absorber.columns.groups[0].sums(quick.absorber.weights)[:, 0]
         totals[totals == 0] = np.inf
         self.coding = FactorCoding(
-            points.factor, points.positions, self.factor.shift, totals, quick.solved, limits
+            points.factor, points.positions, self.factor.shift, totals, quick.solved, sides
         )
         self.estimates = self.coding.placed(quick.solved.effects, quick.solved.estimates)
 

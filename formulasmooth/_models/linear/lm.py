@@ -74,8 +74,8 @@ class LinearFit(BasisFit):
         assumes independent errors of equal variance. With several endogenous columns, ``conditional_f`` is
         Sanderson and Windmeijer's F for each, given the others.
         """
-        state, choice = self._instrumented(), CovarianceChoice(**choice)
-        table = state.workings.own.tests(choice) if choice.is_given else state.statistics["instrument_tests"]
+        state, own = self._instrumented(), CovarianceChoice(**choice)
+        table = state.workings.own.tests(own) if own.is_given else state.statistics["instrument_tests"]
         return printed(table.copy())
 
     def _instrumented(self) -> RegressionState:

@@ -47,6 +47,8 @@ class GlsEquations(SmootherEquations):
         state, predictor, root = self.state, predictor_of(self.state), self.own_root
         if not state.call.options["reml"]:
             raise Error('cov="KR" adjusts a fit by REML, and this one is not. Use fit.update(reml=True).')
+        if not root.size:
+            raise Error('cov="KR" adjusts the tests of fixed effects, and this fit has none. Leave it out.')
         groups, layout = cast(PopulationSmoother, self.basis).groups, predictor.basis.layout
         errors = groups.correlated.errors if groups.correlated else errors_of(state.source.collect())
         columns = replace(groups.points, dense=self.basis.rotated(self.basis.points[:]))

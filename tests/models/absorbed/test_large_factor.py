@@ -142,3 +142,12 @@ def test_levels_that_are_fitted_perfectly_are_eliminated_too(monkeypatch, tmp_pa
         fit.save(path := tmp_path / f"{rows}.zip", rows=rows)
         assert_allclose(fs.load(path).predict(new), plain.predict(new), rtol=1e-6)
         assert_allclose(fs.load(path).coef, fit.coef)
+
+
+@pytest.mark.filterwarnings("ignore::formulasmooth.FitWarning")
+def test_the_infinite_effects_of_two_levels_never_cancel(monkeypatch):
+    monkeypatch.setattr(large_factor, "MANY_LEVELS", 20)
+    zeros = fs.glm("I(k * (id != 7) * (id != 9)) ~ x + factor(id)", COUNTS, "poisson")
+    assert fs.contrasts(zeros, "id", at={"id": [7, 9]})["std_error"].isna().all()
+    both = fs.glm("cbind(k * (id != 7), 9 * (id != 3)) ~ g + factor(id)", COUNTS, "binomial")
+    assert fs.means(both, "g")["lower"].isna().all()

@@ -1,5 +1,6 @@
 """Absorbed slopes, against the model with their columns. test_instruments.py compares them with fixest."""
 
+import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
@@ -93,3 +94,13 @@ def test_update_keeps_the_slopes():
 def test_refusals(fit, message):
     with pytest.raises(fs.Error, match=message):
         fit()
+
+
+@pytest.mark.filterwarnings("ignore::formulasmooth.FitWarning")
+def test_slopes_on_two_sparsely_linked_factors_have_the_rank_of_their_columns():
+    rng, n = np.random.default_rng(0), 6000
+    a = rng.integers(1200, size=n)
+    columns = {"a": a, "b": a // 24 * 6 + rng.integers(6, size=n), "x": rng.normal(size=n)}
+    fit = fs.lm("y ~ x | a[u] + b[u]", columns | {"y": rng.normal(size=n), "u": rng.lognormal(0, 2, n)})
+    assert fit.edf == 2813  # by a singular value decomposition
+    assert fit.hatvalues.sum() == pytest.approx(fit.edf)

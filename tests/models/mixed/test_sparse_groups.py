@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import formulasmooth as fs
-from formulasmooth._numerics import products, sparsity
+from formulasmooth._numerics import BlockColumns, GroupColumns, products, sparsity
 
 
 def pupils(schools, movers):
@@ -74,3 +74,14 @@ def test_a_band_beside_many_groups_has_the_limit_of_direct_simulation():
     root /= np.linalg.norm(root, axis=1, keepdims=True)
     largest = np.abs(root @ np.random.default_rng(0).normal(size=(root.shape[1], 3000))).max(axis=0)
     assert_allclose(found, np.quantile(largest, 0.95), rtol=0.025)
+
+
+def test_a_factor_that_every_group_meets_leaves_the_others_sparse():
+    room, item = np.divmod(np.arange(600 * 140), 140)
+    groups = GroupColumns(room, 600), GroupColumns(room // 2, 300), GroupColumns(item, 140)
+    assert BlockColumns(groups, np.empty((len(room), 0))).dense_size() == 140
+
+
+def test_kenward_and_rogers_adjustment_is_refused_without_fixed_effects():
+    with pytest.raises(fs.Error, match="fixed effects, and this fit has none"):
+        fs.lmer("y ~ 0 + (1 | school)", pupils(10, 0)).tidy(cov="KR")

@@ -98,6 +98,25 @@ class Line:
         return np.add.reduceat(values, self.starts[:-1], axis=-1) if self.tied else values
 
 
+class Sites(Line):
+    """The distinct rows ``x`` (sites, d) of several predictors, in no useful order.
+
+    It sorts one hash, several times quicker than every column. A collision only splits a site.
+    """
+
+    def __init__(self, x: Matrix) -> None:
+        hashes = np.zeros(len(x), dtype=np.uint64)
+        for column in x.T:
+            hashes = (hashes ^ (column + 0.0).view(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
+            hashes ^= hashes >> np.uint64(29)
+        self.order = order = np.argsort(hashes)
+        same = np.flatnonzero(np.diff(hashes[order]) == 0)
+        first = np.ones(len(x) + 1, dtype=bool)
+        first[same + 1] = (x[order[same]] != x[order[same + 1]]).any(axis=1)
+        self.starts, self.x = np.flatnonzero(first), x[order[first[:-1]]]
+        self.tied, self.rounded = len(self.x) < len(x), False
+
+
 def kth_distance(rows: Vector, at: Vector, k: int) -> Vector:
     """The distance from each point to its k-th nearest sorted row, by bisection for the first of the k."""
     above = rows.searchsorted(at)

@@ -181,8 +181,8 @@ def test_many_small_levels_are_judged_as_one_large_job():
     d = pd.DataFrame({"x": rng.random(40_000), "y": rng.random(40_000), "g": np.arange(40_000) % 20})
     fit, alone = fs.loess("y ~ x + factor(g)", d), fs.loess("y ~ x", d[d.g == 7])
     assert (
-        all(part.sample._compiled for part in state(fit).smoother.parts)
-        and not state(alone).smoother.sample._compiled
+        all(part.sample._large for part in state(fit).smoother.parts)
+        and not state(alone).smoother.sample._large
     )
     assert_allclose(fit.fitted[d.g == 7], alone.fitted, rtol=1e-9)
 

@@ -11,6 +11,7 @@ from formulasmooth._numerics import EPSILON, GAUSSIAN_REACH, terms
 
 TILE_ROWS, TILE_COLUMNS = 96, 512  # A tile of the kernel matrix this size stays in cache.
 MOST_PRODUCTS = 2**22  # The rows' normal equations may hold this many numbers, which is 32 MB.
+MOST_ROWS = 30_000  # With more rows in two predictors, an ordinary fit is quicker.
 CLEAR_GAP = 1e-11  # Values that differ by a smaller share of their size or range are left to the definition.
 TASK_PAIRS = 2**20  # A thread is repaid by about this many pairs of rows.
 # Up to this squared distance from the centre, in bandwidths, expanding a squared gap keeps eleven digits.
@@ -27,7 +28,8 @@ LEAST_DIAGONAL = 1e-200  # A term that is zero in a whole window gets this sum o
 
 def suits(x: Matrix, degree: int) -> bool:
     """Whether the products fit in memory, and distinct values differ by far more than their rounding."""
-    if len(x) * (len(terms(x.shape[1], degree)) + 1) ** 2 > MOST_PRODUCTS:
+    products = len(x) * (len(terms(x.shape[1], degree)) + 1) ** 2
+    if products > MOST_PRODUCTS or (x.shape[1] == 2 and len(x) > MOST_ROWS):
         return False
     rising = np.sort(x, axis=0)
     gaps, sizes = np.diff(rising, axis=0), np.abs(rising[1:]) + np.ptp(x, axis=0)

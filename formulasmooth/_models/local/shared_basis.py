@@ -1,54 +1,175 @@
-"""The rows of many local fits at once, by matrix products, in several predictors.
+"""Many local fits at once, by matrix products.
 
 Nearby points see nearly the same rows with nearly the same weights. Polynomials that are orthonormal for
 a block of points together are therefore close to orthonormal for each one, and in that basis the normal
-equations lose nothing. A point for which they would is fitted by the definition instead.
+equations lose nothing. A large block gets them from the kernel matrix in pieces, and a small one from every
+weight. A point that loses digits is tried in a smaller block, and at last is fitted by the definition.
 """
 
-from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
-from formulasmooth._base import Mask, Matrix, Positions, Vector, blocks
-from formulasmooth._models.local.window import Window
+from formulasmooth._base import Mask, Matrix, Positions, Vector, blocks, each
+from formulasmooth._base.threads import cores, while_wanted
+from formulasmooth._models.local.line import HAT, RESPONSES, VAR_WEIGHT, VARIANCE, WEIGHT
+from formulasmooth._models.local.pieces import ROUNDING, KernelMatrix
+from formulasmooth._models.local.window import CACHED_NUMBERS, Box, Window
 from formulasmooth._numerics.polynomials import Polynomials, local_rows
 
 LARGEST_CONDITION = 1e6  # Normal equations with a larger condition number leave fewer than ten digits.
 LEAST_TRACE = 1e-100  # A system with a smaller trace is near underflow, so it is left to the definition.
+LARGEST_ERROR = 1e-7  # A fit from pieces may have this estimated relative error. Its real one is far smaller.
 FEWEST_SHARING = 4  # A shared basis saves nothing for fewer points than this.
-CACHED_NUMBERS = 2**17  # A block this size stays in cache, and is large enough that threads seldom wait.
+HELD_NUMBERS = 2**22  # One thread holds about this many entries of S at a time, which is 32 MB.
+ROWS_PER_TARGET = 12  # A block has one target per this many rows in reach, so its windows nearly coincide.
+SMALL_BLOCK, LARGE_BLOCK = 100, 360  # These bound the most targets whose rows of S are formed together.
+TASKS = 16  # The targets are divided into at least this many cells, for the threads and the progress bar.
+# Pieces pay from so many targets and pairs, with up to so many predictors and responses.
+FEWEST_TARGETS, FEWEST_PAIRS, MOST_PREDICTORS, MOST_RESPONSES = 200, 2**20, 3, 12
+GAUSSIAN_BLOCK = 8  # One basis serves a box with this half width, in sd.
+LABEL = 'Exact local fits (narrower windows, or loess with surface="interpolate", are faster)'
 
 
-def nearby_rows(
-    window: Window, degree: int, x: Matrix, local_weights: Vector, at: Matrix
-) -> Iterator[tuple[Positions, Matrix]]:
-    """Yield a few rows of S at a time, each (rows, n), after their positions in ``at``.
+@dataclass
+class NearbyFits:
+    """Fits to the distinct points ``x`` (d, n), which have the sums ``channels``, written into ``out``."""
 
-    ``x`` is (n, d), ``local_weights`` is (n,) and ``at`` is (m, d).
-    """
-    size = max(1, CACHED_NUMBERS // len(x))
-    kernel = np.empty((len(at), len(x)))
-    for part in blocks(len(at), size):
-        kernel[part] = window.weights(at[part], x)
-    good = np.zeros(len(at), dtype=bool)
-    root = np.sqrt(kernel.sum(axis=0) * local_weights)
-    if len(at) >= FEWEST_SHARING and root.any():
-        polynomials = Polynomials(x, root[None], degree)
+    window: Window
+    degree: int
+    slope: bool
+    x: Matrix
+    channels: Matrix
+    out: Matrix  # It has a row per result, or else one row of multipliers for the targets' rows of S.
+
+    def run(self, at: Matrix, rows: Matrix) -> Vector:
+        """Fit at the targets (m, d), and return any combination of the rows of S, per unit of weight.
+
+        ``rows`` is every row's x, as (d, rows).
+        """
+        window, n, own = self.window, self.x.shape[1], np.array_equal(at, self.x.T)
+
+        def of_cell(box: Box) -> Vector:
+            if window.count:
+                box.radius = box.kth(rows, window.count) * window.stretch**2
+            elif not window.kernel.compact:
+                box.radius = box.radius * window.kernel.reach**2 + (0 if own else box.kth(self.x, 1))
+            totals = np.zeros(n if len(self.out) == 1 else 0)
+            self._visit(box, np.arange(n), self.x, totals)
+            return totals
+
+        cells = Box.around(window, at).split(max(len(at) / max(TASKS, 2 * cores()) + 1, self._block(n)))
+        return sum(each(of_cell, cells, LABEL), np.zeros(1))
+
+    def _block(self, rows: int) -> float:
+        """The most targets whose rows of S are formed together, if they reach so many rows."""
+        if self.x.shape[1] <= 2 * LARGE_BLOCK:  # Setting up a block then costs more than filling it.
+            return LARGE_BLOCK
+        # A Gaussian's reach overstates its width, so its blocks stay small.
+        most = LARGE_BLOCK if self.window.kernel.compact else SMALL_BLOCK
+        return min(max(rows / ROWS_PER_TARGET, SMALL_BLOCK), max(HELD_NUMBERS / rows, FEWEST_SHARING), most)
+
+    def _visit(self, box: Box, near: Positions, x: Matrix, totals: Vector) -> None:
+        """Fit at the targets in a box, whose windows hold no points but these."""
+        reached = box.reaches(x)
+        reached[0] |= not reached.any()  # One row of weight zero makes the fit NaN.
+        near, x = near[reached], x.compress(reached, axis=1)
+        large = len(box) >= FEWEST_TARGETS and len(box) * len(near) >= FEWEST_PAIRS
+        simple = len(x) <= MOST_PREDICTORS and len(self.channels) <= RESPONSES + MOST_RESPONSES
+        widest = np.sqrt(box.radius.min()) if self.window.kernel.compact else GAUSSIAN_BLOCK
+        if large and simple and box.half.max() < widest and np.isfinite(box.radius).all():
+            good = self._by_pieces(box, near, x, totals)
+            if good.all():
+                return
+            box = box.take(~good)
+        if len(box) <= self._block(len(near)):
+            self._by_rows(box, near, x, totals)
+        else:
+            for half in while_wanted(box.halves()):
+                self._visit(box.take(half), near, x, totals)
+
+    def _basis(self, at: Matrix, x: Matrix, weights: Vector) -> tuple[Matrix, Matrix]:
+        """Orthonormal polynomials at the points (p, n), and their values and any slopes at the targets."""
+        root = np.sqrt(weights)
+        polynomials = Polynomials(x.T, root[None], self.degree)
         kept = polynomials.kept[0]
         basis = polynomials.weighted[0, kept] / np.where(root > 0, root, 1)
-        weighted = basis * local_weights
-        coef, good = solve_each(_grams(kernel, basis, weighted), polynomials.at(at)[:, 0, kept].T)
-        for part in blocks(len(at), max(size, FEWEST_SHARING)):
-            rows, chosen = coef[:, part].T @ weighted, good[part].nonzero()[0]
-            rows *= kernel[part]
-            yield part.start + chosen, rows if len(chosen) == len(rows) else rows[chosen]
-    rest = np.flatnonzero(~good)
-    for part in blocks(len(rest), size):
-        weights = kernel[rest[part]] * local_weights
-        used = weights.sum(axis=0) > 0
-        used[0] = True  # The first column carries the NaN of a point with no data.
-        weights[:, used] = local_rows(x[used], at[rest[part]], weights[:, used], degree, slope=False)
-        yield rest[part], weights + 0 * weights[:, :1]
+        return basis, polynomials.at(at, self.slope).T[kept]
+
+    def _by_rows(self, box: Box, near: Positions, x: Matrix, totals: Vector) -> None:
+        """Form the targets' rows of S, per unit of weight, and use them."""
+        window, channels = self.window, self.channels.take(near, axis=1)
+        weights, parts = channels[WEIGHT], blocks(len(box), max(FEWEST_SHARING, CACHED_NUMBERS // len(near)))
+        kernel = np.empty((len(box), len(near)))
+        for part in parts:
+            kernel[part] = window.within(window.squared_distances(box.at[part], x.T), box.radius[part])
+        good, shared = np.zeros(len(box), dtype=bool), kernel.sum(axis=0) * weights
+        if len(box) >= FEWEST_SHARING and shared.any():
+            basis, wanted = self._basis(box.at, x, shared)
+            coef = np.einsum("ijm,jm->mi", invert_each(_grams(kernel, basis, basis * weights)), wanted[:, -1])
+            good = coef.any(axis=1)
+        for part in parts:
+            rows, rest, targets = kernel[part], ~good[part], box.targets[part]
+            if rest.any():
+                rows[rest] = unit_rows(x.T, weights, box.at[part][rest], rows[rest], self.degree, self.slope)
+            if not rest.all():
+                np.multiply(rows, coef[part] @ basis, out=rows, where=~rest[:, None] if rest.any() else True)
+            if len(totals):
+                totals[near] += self.out[0, targets] @ rows
+            else:
+                self.out[:, targets] = results_of(rows, near.searchsorted(targets), channels)
+
+    def _by_pieces(self, box: Box, near: Positions, x: Matrix, totals: Vector) -> Mask:
+        """Fit from sums over pieces of the kernel matrix. Returns which of the fits are accurate."""
+        channels, (largest, _) = self.channels.take(near, axis=1), box.weight_bounds(x)
+        basis, wanted = self._basis(box.at, x, largest * channels[WEIGHT])
+        if len(basis) <= self.slope:
+            return np.zeros(len(box), dtype=bool)
+        i, j = np.triu_indices(len(basis))
+        places, lengths = np.zeros((len(basis),) * 2, dtype=np.intp), (basis * basis).sum(axis=0)
+        places[i, j] = places[j, i] = np.arange(len(i))
+
+        def summands(rows: Positions) -> list[Matrix]:
+            own, values = basis.take(rows, axis=1), channels.take(rows, axis=1)
+            pairs, responses = own[i] * own[j], (values[RESPONSES:, None] * own).reshape(-1, len(rows))
+            return [np.vstack([pairs * values[WEIGHT], responses]), pairs * values[VAR_WEIGHT]]
+
+        matrix = KernelMatrix(box, x, lengths * channels[WEIGHT], 2 if channels[VAR_WEIGHT].any() else 1)
+        (sums, squares), (errors, square_errors) = matrix.times(summands)
+        inverse = invert_each(sums[places])
+        coef = np.einsum("ijm,jm->im", inverse, wanted[:, -1])
+        variance = np.einsum("im,ijm,jm->m", coef, squares[places], coef)
+        square_errors += ROUNDING * (lengths * largest**2) @ channels[VAR_WEIGHT]
+        lost = np.einsum("im,ijm,jm->m", np.abs(coef), square_errors[places], np.abs(coef))
+        good = coef.any(axis=0) & (lost <= LARGEST_ERROR * variance)
+        good &= (np.abs(inverse) * (errors[places] + ROUNDING)).sum(axis=(0, 1)) <= LARGEST_ERROR
+        if len(totals):
+            totals[near] += (matrix.after(coef * self.out[0, box.targets] * good) * basis).sum(axis=0)
+        else:
+            values = (sums[len(i) :].reshape(-1, *coef.shape) * coef).sum(axis=1)
+            self.out[:, box.targets] = np.vstack([(coef * wanted[:, 0]).sum(axis=0), variance, values])
+        return good
+
+
+def unit_rows(x: Matrix, weights: Vector, at: Matrix, kernel: Matrix, degree: int, slope: bool) -> Matrix:
+    """The rows of S by the definition, per unit of the weight at each x."""
+    rows = kernel * weights
+    used = rows.any(axis=0)
+    used[0] = True  # The first column carries the NaN of a point with no data.
+    rows[:, used] = local_rows(x[used], at, rows[:, used], degree, slope)
+    return rows / np.where(weights > 0, weights, 1) + 0 * rows[:, :1]
+
+
+def results_of(rows: Matrix, own: Positions, channels: Matrix) -> Matrix:
+    """The results of fits with these rows of S, which are overwritten. ``own`` is each target's column."""
+    out = np.empty((len(channels), len(rows)))
+    out[HAT], out[RESPONSES:] = (
+        rows[np.arange(len(rows)), np.minimum(own, rows.shape[1] - 1)],
+        channels[RESPONSES:] @ rows.T,
+    )
+    variances = channels[VAR_WEIGHT]
+    out[VARIANCE] = np.square(rows, out=rows) @ variances if variances.any() else 0 * out[HAT]
+    return out
 
 
 def _grams(kernel: Matrix, basis: Matrix, weighted: Matrix) -> Matrix:
@@ -63,11 +184,8 @@ def _grams(kernel: Matrix, basis: Matrix, weighted: Matrix) -> Matrix:
 
 
 @np.errstate(all="ignore")  # A singular system may overflow, and is then reported as ill conditioned.
-def solve_each(grams: Matrix, wanted: Matrix) -> tuple[Matrix, Mask]:
-    """Solve m positive definite systems (p, p, m) for the right sides (p, m). Say which are well conditioned.
-
-    The solutions of the others are zero.
-    """
+def invert_each(grams: Matrix) -> Matrix:
+    """Invert m positive definite matrices (p, p, m). One that is ill conditioned gives zeros."""
     trace = np.einsum("iim->m", grams)
     inverse = grams / trace
     for k in range(len(inverse)):  # This is Gauss-Jordan inversion in place, of all the systems at once.
@@ -77,4 +195,4 @@ def solve_each(grams: Matrix, wanted: Matrix) -> tuple[Matrix, Mask]:
         inverse -= column[:, None] * row
         inverse[k] = row
     good = (trace > LEAST_TRACE) & (np.abs(inverse).max(axis=(0, 1)) < LARGEST_CONDITION)
-    return np.where(good, np.einsum("ijm,jm->im", inverse, wanted) / trace, 0), good
+    return np.where(good, inverse / trace, 0)

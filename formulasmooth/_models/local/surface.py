@@ -11,8 +11,9 @@ from typing import Any, Self
 import numpy as np
 
 from formulasmooth._base import Matrix, Positions, Vector, blocks, each, progress, run
-from formulasmooth._models.local.smoother import HELD_NUMBERS, LocalSmoother
-from formulasmooth._models.local.window import BOX, nearby_order
+from formulasmooth._models.local.shared_basis import HELD_NUMBERS
+from formulasmooth._models.local.smoother import LocalSmoother
+from formulasmooth._models.local.window import Box
 from formulasmooth._numerics import Line, value_and_slope_rows
 from formulasmooth._smoothing import BLOCK_NUMBERS, Smoother, Sweep, Where, altered
 
@@ -169,14 +170,13 @@ class InterpolatedLoess(Smoother):
             used, weights = self.cells.blend(at[block], self.slope)
             for part, weight in enumerate(weights.swapaxes(0, 1) * multipliers[block]):
                 totals[:, part] += np.bincount(used.ravel(), weight.ravel(), len(vertices))
-        order, out = nearby_order(vertices, self.exact.window.scales), np.zeros(n)
-        order = order[totals[order].any(axis=1)]
+        out, used = np.zeros(n), np.flatnonzero(totals.any(axis=1))
 
-        def of_block(block: slice) -> tuple[Positions, Vector]:
-            reached = self._reached(order[block])
-            return reached, totals[order[block]].ravel() @ self._vertex_rows(order[block], reached)[0]
+        def of_block(block: Positions) -> tuple[Positions, Vector]:
+            reached = self._reached(block)
+            return reached, totals[block].ravel() @ self._vertex_rows(block, reached)[0]
 
-        for reached, sums in each(of_block, self._vertex_blocks(len(order)), "Averaging"):
+        for reached, sums in each(of_block, self._vertex_blocks(used), "Averaging"):
             out[reached] += sums
         return out
 
@@ -230,8 +230,11 @@ class InterpolatedLoess(Smoother):
         return blend.reshape(len(at), -1) + undefined[used].sum(axis=0)[:, None]
 
     def _reached(self, vertices: Positions) -> Positions:
-        window = self.exact.window
-        return np.sort(self.exact.sample.boxes(window.scales).within(window, self.cells.vertices[vertices]))
+        """The rows that may be in these vertices' windows."""
+        window, x = self.exact.window, np.ascontiguousarray(self.exact.sample.x.T)
+        box = Box.around(window, self.cells.vertices[vertices])
+        box.radius = box.kth(x, window.count) * window.stretch**2
+        return np.flatnonzero(box.reaches(x))
 
     def _vertex_fits(self, y: Matrix) -> Matrix:
         """The value and slopes at each vertex: (1 + d, vertices, responses)."""
@@ -242,18 +245,21 @@ class InterpolatedLoess(Smoother):
             value, slope = (sweep.values for sweep in sweeps)
             exact.sample.last_sums = None  # Only the vertex fits are needed again, and they are far smaller.
             return np.array([value, np.nan_to_num(slope) * exact.window.scales * (exact.degree > 0)])
-        fits, order = np.empty((len(at), 1 + at.shape[1], y.shape[1])), nearby_order(at, exact.window.scales)
+        fits = np.empty((len(at), 1 + at.shape[1], y.shape[1]))
 
-        def fill(block: slice) -> None:
-            reached = self._reached(order[block])
-            rows, undefined = self._vertex_rows(order[block], reached)
-            fits[order[block]] = (rows @ y[reached]).reshape(-1, *fits.shape[1:]) + undefined[:, None, None]
+        def fill(block: Positions) -> None:
+            reached = self._reached(block)
+            rows, undefined = self._vertex_rows(block, reached)
+            fits[block] = (rows @ y[reached]).reshape(-1, *fits.shape[1:]) + undefined[:, None, None]
 
-        run(fill, self._vertex_blocks(len(at)), "Smoothing")
+        run(fill, self._vertex_blocks(np.arange(len(at))), "Smoothing")
         return fits.transpose(1, 0, 2)
 
-    def _vertex_blocks(self, count: int) -> list[slice]:
-        return blocks(count, np.clip(BLOCK_NUMBERS // self.exact.window.count, 1, BOX))
+    def _vertex_blocks(self, vertices: Positions) -> list[Positions]:
+        window = self.exact.window
+        size = np.clip(2 * BLOCK_NUMBERS // window.count, 1, MOST_VERTICES)
+        cells = Box.around(window, self.cells.vertices[vertices]).split(size) if len(vertices) else []
+        return [vertices[cell.targets] for cell in cells]
 
     def _fill_values(self, at: Matrix, y: Matrix, out: Sweep) -> None:
         last, fits = self._last

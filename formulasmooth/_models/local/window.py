@@ -7,12 +7,14 @@ from functools import reduce
 import numpy as np
 
 from formulasmooth._base import Mask, Matrix, Positions, Vector
+from formulasmooth._base.threads import while_wanted
 from formulasmooth._numerics.kernels import TIE, Kernel
 
 LARGEST_RATIO = 1e100  # Ratios of lengths are capped here, so that their squares cannot overflow.
 REACH_MARGIN = 1 + 1e-6  # A search for a window's rows looks this much further, so that rounding loses none.
-BOX = 64  # A box holds this many points, so that testing it costs little beside using them.
-FEW_BOXES = 6  # It is quicker to use this many boxes than to test which of them a window reaches.
+CACHED_NUMBERS = 2**17  # A block this size stays in cache, and is large enough that threads seldom wait.
+FEW_TARGETS = 128  # Halving a box of no more targets than this costs more than it saves.
+ROUNDING = 1e-12  # This bounds the relative error of a squared distance, generously.
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +39,32 @@ class Window:
         gaps = (np.subtract(x[:, k], at[:, k, None]) * (1 / scale) for k, scale in enumerate(self.scales))
         return reduce(operator.iadd, (np.square(gap, out=gap) for gap in gaps))
 
+    def weights(self, at: Matrix, x: Matrix) -> Matrix:
+        """The kernel weight of each x at each point. x must hold every row that the windows reach."""
+        squared, radius = self.squared_distances(at, x), np.ones(len(at))
+        if self.count:
+            radius = np.partition(squared, self.count - 1, axis=1)[:, self.count - 1] * self.stretch**2
+        return self.within(squared, radius)
+
+    def snapped(self, squared: Matrix, radius: Vector) -> Matrix:
+        """The squared distances, with those that tie with the edge moved onto it, in place."""
+        edge = np.sqrt(radius)
+        if self.tie_tolerance > TIE * edge.min():
+            tied = np.abs(np.sqrt(squared) - edge[:, None]) <= self.tie_tolerance
+            np.copyto(squared, radius[:, None], where=tied)
+        return squared
+
+    def within(self, squared: Matrix, radius: Vector) -> Matrix:
+        """The kernel weights, from the squared distances to every row in reach, and the squared radii."""
+        nearest = self.snapped(squared, radius).min(axis=1)
+        if self.count:
+            # Where no row is inside the radius, the rows that tie on it share the weight.
+            empty = nearest >= radius * self.kernel.reach**2
+            if empty.any():
+                squared[empty] = squared[empty] > radius[empty, None] * (1 + TIE) ** 2
+                radius = np.where(empty, 1, radius)
+        return self.profile(squared, radius, nearest)
+
     def profile(self, squared: Matrix, radius: Vector, nearest: Vector) -> Matrix:
         """The kernel, given each point's squared distances, squared radius and least squared distance."""
         if self.count:
@@ -46,80 +74,99 @@ class Window:
             squared -= nearest[:, None]
         return self.kernel(squared)
 
-    def weights(self, at: Matrix, x: Matrix) -> Matrix:
-        """The kernel weight of each x at each point. x must hold every row that the windows reach."""
-        squared, radius = self.squared_distances(at, x), np.ones(len(at))
-        if self.count:
-            radius = np.partition(squared, self.count - 1, axis=1)[:, self.count - 1] * self.stretch**2
-        return self.within(squared, radius, squared.min(axis=1))
 
-    def within(self, squared: Matrix, radius: Vector, nearest: Vector) -> Matrix:
-        """The kernel weights of ``profile``, after applying the rules for rows that tie with the edge."""
-        edge = np.sqrt(radius)
-        if self.tie_tolerance > TIE * edge.min():
-            tied = np.abs(np.sqrt(squared) - edge[:, None]) <= self.tie_tolerance
-            np.copyto(squared, radius[:, None], where=tied)
-            nearest = squared.min(axis=1)
-        if self.count:
-            # Where no row is inside the radius, the rows that tie on it share the weight.
-            empty = nearest >= radius * self.kernel.reach**2
-            if empty.any():
-                squared[empty] = squared[empty] > radius[empty, None] * (1 + TIE) ** 2
-                radius[empty] = 1
-        return self.profile(squared, radius, nearest)
+class Box:
+    """The box around some targets ``at`` (m, d), which bounds their distances to rows ``x`` (d, n).
 
+    ``targets`` numbers them, and ``radius`` is the squared radius of each one's window. Lengths are in
+    units of the window's scales.
+    """
 
-def nearby_order(x: Matrix, scales: Vector) -> Positions:
-    """The k-d order of the points (n, d), in which each run of ``BOX`` points lies close together."""
-    order, pending = np.arange(len(x)), [(0, len(x))]
-    columns = np.ascontiguousarray(x.T)
-    while pending:
-        lo, hi = pending.pop()
-        if hi - lo > BOX:
-            part = columns.take(order[lo:hi], axis=1)
-            half = 1 << ((hi - lo - 1).bit_length() - 1)  # A power of two keeps the runs aligned.
-            widest = np.argmax((part.max(axis=1) - part.min(axis=1)) / scales)
-            order[lo:hi] = order[lo:hi][np.argpartition(part[widest], half)]
-            pending += [(lo, lo + half), (lo + half, hi)]
-    return order
+    def __init__(self, window: Window, at: Matrix, targets: Positions, radius: Vector) -> None:
+        self.window, self.at, self.targets, self.radius = window, at, targets, radius
+        columns = np.ascontiguousarray(at.T)
+        self.centre = columns.min(axis=1, keepdims=True) / 2 + columns.max(axis=1, keepdims=True) / 2
+        self.offsets = self.place(columns)
+        self.half = np.abs(self.offsets).max(axis=1)
 
+    @classmethod
+    def around(cls, window: Window, at: Matrix) -> "Box":
+        return cls(window, at, np.arange(len(at)), np.ones(len(at)))
 
-class Boxes:
-    """Bounding boxes at two levels: around each run of ``BOX`` rows in ``order``, and of ``BOX**2`` rows."""
+    def __len__(self) -> int:
+        return len(self.at)
 
-    def __init__(self, x: Matrix, order: Positions) -> None:
-        self.order = order
-        self.columns = columns = x.T.take(self.order, axis=1)
-        self.corners = {
-            size: [f.reduceat(columns, np.arange(0, len(x), size), axis=1) for f in (np.minimum, np.maximum)]
-            for size in (BOX**2, BOX)
-        }
+    def take(self, some: Positions | Mask) -> "Box":
+        return Box(self.window, self.at[some], self.targets[some], self.radius[some])
 
-    def within(self, window: Window, at: Matrix) -> Positions:
-        """The positions of a superset of the rows that have weight in the fit at any of these points."""
-        n = len(self.order)
-        found = np.arange(-(-n // BOX**2))
-        for size, (low, high) in self.corners.items():
-            if len(found) > FEW_BOXES:
-                found = found[_reached(window, at, low.take(found, axis=1), high.take(found, axis=1), size)]
-            found = (BOX * found[:, None] + np.arange(BOX)).ravel()
-            found = found[found * (size // BOX) < n]
-        if FEW_BOXES * BOX < len(found) < n / 4:  # Filter once more, treating each row as a box.
-            rows = self.columns.take(found, axis=1)
-            found = found[_reached(window, at, rows, rows, 1)]
-        return self.order[found]
+    def halves(self) -> list[Positions]:
+        """The targets on each side of the median along the widest predictor."""
+        order = np.argpartition(self.offsets[self.half.argmax()], len(self) // 2)
+        return [order[: len(self) // 2], order[len(self) // 2 :]]
 
+    def split(self, most: float) -> list["Box"]:
+        """The cells of a k-d tree, with up to this many targets each."""
+        if len(self) <= most:
+            return [self]
+        return [cell for half in self.halves() for cell in self.take(half).split(most)]
 
-def _reached(window: Window, at: Matrix, low: Matrix, high: Matrix, size: int) -> Mask:
-    """Which of these boxes of ``size`` rows a window could reach from the box around the points."""
-    below = (at.min(axis=0)[:, None] - high) / window.scales[:, None]
-    above = (low - at.max(axis=0)[:, None]) / window.scales[:, None]
-    near = (np.maximum(np.maximum(below, above), 0) ** 2).sum(axis=0)
-    far = (np.minimum(below, above) ** 2).sum(axis=0)
-    reach = window.kernel.reach**2
-    if window.count:
-        enough = min(-(-window.count // size), len(far) - 1)  # One is spare: the last box may be short.
-        reach = np.partition(far, enough)[enough] * window.stretch**2
-    elif not window.kernel.compact:
-        reach += far.min()
-    return np.sqrt(near) <= np.sqrt(reach) * REACH_MARGIN + window.tie_tolerance
+    def place(self, x: Matrix) -> Matrix:
+        return (x - self.centre) / self.window.scales[:, None]
+
+    def squared_gaps(self, x: Matrix) -> Vector:
+        """Each row's squared distance from the box, or a little less."""
+        return np.square(np.maximum(np.abs(self.place(x)) - (1 + ROUNDING) * self.half[:, None], 0)).sum(
+            axis=0
+        )
+
+    def reaches(self, x: Matrix) -> Mask:
+        """Which rows may be in a window."""
+        return (
+            np.sqrt(self.squared_gaps(x))
+            <= np.sqrt(self.radius.max()) * REACH_MARGIN + self.window.tie_tolerance
+        )
+
+    def weights(self, x: Matrix) -> Matrix:
+        """The kernel weights (m, n) of any of the rows. A window with no row inside it gives none."""
+        squared = self.window.snapped(self.window.squared_distances(self.at, x.T), self.radius)
+        return self.window.profile(squared, self.radius, np.zeros(len(self)))
+
+    def _keys(self, z: Matrix, pivot: Vector) -> tuple[Vector, Vector]:
+        """Bounds on ``|z|**2 - 2 t (z - pivot)``, which orders the rows as their distances from t do.
+
+        The bounds are tight for rows near the pivot, so it is put among the rows on the windows' edges.
+        """
+        squares, spread = (z * z).sum(axis=0), 2 * self.half @ np.abs(z - pivot[:, None])
+        spread += ROUNDING * (squares + spread)
+        return squares - spread, squares + spread
+
+    def weight_bounds(self, x: Matrix) -> tuple[Vector, Mask]:
+        """A bound on each row's kernel weight, and whether it is clearly inside every window."""
+        kernel = self.window.kernel
+        if not kernel.compact:
+            return kernel(self.squared_gaps(x)), np.ones(x.shape[1], dtype=bool)
+        t = self.offsets.T
+        limits = self.radius - np.vecdot(t, t)
+        slopes = np.linalg.lstsq(t - t.mean(axis=0), limits - limits.mean(), rcond=0.01)[0]
+        limits -= t @ slopes
+        low, high = self._keys(self.place(x), -slopes / 2)
+        edge = np.sqrt(self.radius.max())
+        room = (edge * (1 + 2 * TIE) + self.window.tie_tolerance) ** 2 - edge**2
+        least = np.maximum(1 - (limits.max() - low + room) / self.radius.min(), 0)
+        return kernel(least), high + room < limits.min()
+
+    def kth(self, x: Matrix, k: int) -> Vector:
+        """The squared distance from each target to its k-th nearest row."""
+        if len(self) * x.shape[1] > CACHED_NUMBERS:
+            z = self.place(x)
+            low, high = self._keys(z, z.mean(axis=1))
+            nearer, farther = high < np.partition(low, k - 1)[k - 1], low > np.partition(high, k - 1)[k - 1]
+            x, k = x.compress(~(nearer | farther), axis=1), k - np.count_nonzero(nearer)
+        if len(self) > 1 and len(self) * x.shape[1] > (2 if len(self) > FEW_TARGETS else 8) * CACHED_NUMBERS:
+            out = np.empty(len(self))
+            for half in while_wanted(self.halves()):
+                out[half] = self.take(half).kth(x, k)
+            return out
+        squared = self.window.squared_distances(self.at, x.T)
+        squared.partition(k - 1, axis=1)
+        return squared[:, k - 1].copy()

@@ -48,7 +48,7 @@ def _profile(
             for j in range(len(d)):
                 row[j] = row[j] if d[j] <= reach * width else 0.0
         else:
-            gaussian_kernel(d, 0.0, width, np.sqrt(nearest[i]), row)
+            gaussian_kernel(d, 0.0, 1.0, np.sqrt(nearest[i]), row)
 
 
 class Bounds(NamedTuple):

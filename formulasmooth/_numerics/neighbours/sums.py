@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from formulasmooth._base import Matrix, Positions, T, Vector, blocks, compiling_pays, each
 from formulasmooth._numerics.kernels import FARTHEST, TIE_FACTOR
-from formulasmooth._numerics.line import grid_rounding, kth_distance, ordered, unordered
+from formulasmooth._numerics.line import Sites, grid_rounding, kth_distance, ordered, unordered
 
 SECONDS_PER_PAIR = 2.5e-8  # of rows, when all distances are taken
 FEWEST_SIEVED = 10  # predictors; in fewer, a tree always wins
@@ -167,8 +167,8 @@ class KdTree:
     def __init__(self, x: Matrix, scales: Vector, tolerance: float) -> None:
         from formulasmooth._numerics.neighbours.tree import build
 
-        order, starts = _runs_of_equal_rows(x)
-        sites = np.ascontiguousarray(x[order[starts[:-1]]].T)
+        found = Sites(x)
+        order, starts, sites = found.order, found.starts, np.ascontiguousarray(found.x.T)
         # With many predictors the tree prunes little, so leaves are made longer: those at least vectorise.
         leaf = np.clip(2 ** (3 + len(scales) / 2.5), 32, 1024)
         depth = max(0, int(np.ceil(np.log2(sites.shape[1] / leaf))))
@@ -243,20 +243,3 @@ def _share_reached(sites: Matrix, scales: Vector, leaves: Matrix) -> float:
     radii = np.partition(distances(at, sites.T, scales), k, axis=1)[:, k, None]
     gaps = (at[:, None].clip(leaves[..., 0], leaves[..., 1]) - at[:, None]) / scales
     return float(np.mean(np.linalg.norm(gaps, axis=2) <= radii))
-
-
-def _runs_of_equal_rows(x: Matrix) -> tuple[Positions, Positions]:
-    """An order that brings equal rows together, and where each run starts.
-
-    It sorts one hash, several times quicker than every column. A collision only splits a run.
-    """
-    hashes = np.zeros(len(x), dtype=np.uint64)
-    for column in x.T:
-        hashes = (hashes ^ (column + 0.0).view(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
-        hashes ^= hashes >> np.uint64(29)
-    order = np.argsort(hashes)
-    hashes = hashes[order]
-    same = np.flatnonzero(hashes[1:] == hashes[:-1])
-    first = np.ones(len(x) + 1, dtype=bool)
-    first[same + 1] = (x[order[same]] != x[order[same + 1]]).any(axis=1)
-    return order, np.flatnonzero(first)

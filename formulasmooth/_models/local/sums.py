@@ -1,4 +1,4 @@
-"""The sweep of a local smoother in one predictor, from sums at each distinct x."""
+"""The sweep of a local smoother, from sums at each distinct x."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -8,22 +8,24 @@ import numpy as np
 from formulasmooth._base import Mask, Matrix, R, Vector, blocks, each, exhaust, progress
 from formulasmooth._base.threads import cores
 from formulasmooth._models.local.line import HAT, RESPONSES, VAR_WEIGHT, VARIANCE, WEIGHT
-from formulasmooth._models.local.shared_basis import solve_each
+from formulasmooth._models.local.shared_basis import NearbyFits, invert_each, results_of, unit_rows
 from formulasmooth._models.local.window import LARGEST_RATIO, REACH_MARGIN, Window
-from formulasmooth._numerics import Line, local_rows, unordered
+from formulasmooth._numerics import Line, unordered
 from formulasmooth._numerics.line import kth_distance
 from formulasmooth._smoothing.protocol import Score, Sweep, one_minus, total_score
 
 # The targets that a thread fits at a time: enough to repay the thread, and few enough for the cache.
 SMALLEST_BLOCK, LARGEST_BLOCK = 2**12, 2**15
 BLOCK_PAIRS = 50_000  # A block of this many pairs stays in cache.
+FEW_PAIRS = 2**22  # Up to this many pairs of distinct x in one predictor, NumPy takes each of them.
 STRIDE = 128  # A block spans at most this many distinct x, as each target visits the rows of all its windows.
 
 
-class LineSums:
+class SiteSums:
     """The sums at each distinct x, for one response and one set of row variances. They suit any window.
 
     If ``nodes`` is not zero, they form a ``SumTree`` for the compiled loops, with that many stand-ins a run.
+    Otherwise nearby targets share a basis, unless the job is a small one in one predictor.
     """
 
     def __init__(
@@ -32,13 +34,14 @@ class LineSums:
         self.line, self.local_weights, self.nodes = line, local_weights, nodes
         self.y = None if y is None else np.array(y, dtype=float)
         self.row_variance = None if row_variance is None else np.array(row_variance, dtype=float)
-        self.rows = line.repeat(line.x)  # This is every row's x, in order.
+        self.rows = line.repeat(np.ascontiguousarray(line.x.T))  # This is every row's x, in order.
         n = len(local_weights)
         # Taking whole rows of y reads each from memory once, however many responses there are.
         columns = np.empty((n, 0)) if self.y is None else self.y.reshape(n, -1).take(line.order, axis=0)
         self.sorted_y = np.ascontiguousarray(columns.T)
         # A constant is fitted exactly, so taking it out keeps rounding small beside the variation in y.
-        self.centres = self.sorted_y.sum(axis=1, keepdims=True) / n
+        some = np.sort(self.sorted_y[:, :: 1 + n // 16], axis=1)  # An outlier would move their mean.
+        self.centres = some[:, some.shape[1] // 2, None]
         self.sorted_y -= self.centres
         self.sorted_weights = local_weights[line.order]
         self.sorted_weights /= local_weights.max()
@@ -75,13 +78,17 @@ class LineSums:
 
     def _pair_fits(self, window: Window, degree: int, slope: bool, at: Vector, out: Matrix) -> None:
         """Fill in the (results, targets) array from every pair of distinct x in reach, with no compiler."""
-        variances = self.channels[VAR_WEIGHT]
-        wants_variance = variances.any()
         for block, near, rows in self._rows_in_reach(window, degree, slope, at):
-            own = np.minimum(self.line.x[near].searchsorted(at[block]), rows.shape[1] - 1)
-            out[HAT, block] = rows[np.arange(len(own)), own]
-            out[RESPONSES:, block] = self.channels[RESPONSES:, near] @ rows.T
-            out[VARIANCE, block] = np.square(rows, out=rows) @ variances[near] if wants_variance else 0
+            out[:, block] = results_of(
+                rows, self.line.x[near].searchsorted(at[block]), self.channels[:, near]
+            )
+
+    def _nearby_fits(self, window: Window, degree: int, slope: bool, at: Matrix, out: Matrix) -> Vector:
+        x, rows = np.atleast_2d(np.ascontiguousarray(self.line.x.T), self.rows)
+        return NearbyFits(window, degree, slope, x, self.channels, out).run(at.reshape(len(at), -1), rows)
+
+    def _is_small(self, at: Matrix) -> bool:
+        return at.ndim == 1 and len(at) * len(self.line.x) <= FEW_PAIRS
 
     def _rows_in_reach(
         self, window: Window, degree: int, slope: bool, at: Vector
@@ -105,8 +112,8 @@ class LineSums:
             first = lo[block].min()
             near = slice(first, max(hi[block].max(), first + 1))
             gaps = x[near] - at[block, None]
-            kernel = window.within(np.square(gaps * (1 / scale)), radius[block] ** 2, nearest[block] ** 2)
-            yield block, near, _unit_rows(x[near], weights[near], at[block], gaps, kernel, degree, slope)
+            kernel = window.within(np.square(gaps * (1 / scale)), radius[block] ** 2)
+            yield block, near, _rows_by_powers(x[near], weights[near], at[block], gaps, kernel, degree, slope)
 
     def combine(self, window: Window, degree: int, slope: bool, targets: Line, multipliers: Vector) -> Vector:
         """``Smoother.combine``. The multipliers are in the order in which the targets were given."""
@@ -120,16 +127,21 @@ class LineSums:
                 self._compiled_fits(window, degree, slope, at[block], multipliers[None, block], totals)
             spread_to_points(totals)
             sums[line.x.searchsorted(totals.x)] = totals.channels[0]
+        elif self._is_small(at):
+            for block, near, rows in self._rows_in_reach(window, degree, slope, at):
+                sums[near] += multipliers[block] @ rows
         else:
-            for block, near, unit_rows in self._rows_in_reach(window, degree, slope, at):
-                sums[near] += multipliers[block] @ unit_rows
+            sums = self._nearby_fits(window, degree, slope, at, multipliers[None])
         return unordered(line.order, line.repeat(sums) * self.sorted_weights)
 
     def _fits(
         self, window: Window, degree: int, slope: bool, targets: Line, use: Callable[[slice, Matrix], R]
     ) -> Iterator[R]:
         """Call ``use`` with each block of the targets' sorted rows, and the results there."""
-        fill = self._compiled_fits if self.nodes else self._pair_fits
+        fill: Callable[..., object] = self._compiled_fits if self.nodes else self._pair_fits
+        size = min(max(-(-len(targets.x) // cores()), SMALLEST_BLOCK), LARGEST_BLOCK)
+        if not (self.nodes or self._is_small(targets.x)):  # These fits divide the targets themselves.
+            fill, size = self._nearby_fits, len(targets.x)
 
         def fit(block: slice) -> R:
             results = np.empty((len(self.undefined), block.stop - block.start))
@@ -137,7 +149,6 @@ class LineSums:
             results[self.undefined] = np.nan
             return use(targets.rows(block), targets.repeat(results, block))
 
-        size = min(max(-(-len(targets.x) // cores()), SMALLEST_BLOCK), LARGEST_BLOCK)
         return each(fit, blocks(len(targets.x), size), "Smoothing")
 
     def sweep(self, window: Window, degree: int, slope: bool, targets: Line, hat: bool) -> Sweep:
@@ -175,7 +186,7 @@ class LineSums:
         return Score(edf, rss * unit, press * unit, largest_hat)
 
 
-def _unit_rows(
+def _rows_by_powers(
     x: Vector, local_weights: Vector, at: Vector, gaps: Matrix, kernel: Matrix, degree: int, slope: bool
 ) -> Matrix:
     """The rows of S (targets, distinct x), per unit of the weight at each x.
@@ -191,10 +202,9 @@ def _unit_rows(
         np.multiply(powers[k], gaps, out=powers[k + 1])
     moments, terms = powers @ local_weights, np.arange(degree + 1)[:, None]
     sizes = np.sqrt(np.maximum(moments[::2], LARGEST_RATIO**-2))
-    coef, good = solve_each(moments[terms + terms.T] / (sizes[:, None] * sizes), (terms == slope) / sizes)
-    coef /= sizes * unit if slope else sizes
+    inverse = invert_each(moments[terms + terms.T] / (sizes[:, None] * sizes))
+    coef = (inverse * ((terms == slope) / sizes)).sum(axis=1) / (sizes * unit if slope else sizes)
     rows = (coef.T[:, None] @ powers[: degree + 1].transpose(1, 0, 2))[:, 0]
-    if not good.all():
-        exact = local_rows(x[:, None], at[~good, None], kernel[~good] * local_weights, degree, slope)
-        rows[~good] = exact / np.where(local_weights > 0, local_weights, 1)
+    if not (good := coef.any(axis=0)).all():
+        rows[~good] = unit_rows(x[:, None], local_weights, at[~good, None], kernel[~good], degree, slope)
     return rows

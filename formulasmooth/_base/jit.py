@@ -1,17 +1,12 @@
 """The decorators for compiled loops. Import a module that uses them only if ``compiling_pays``."""
 
 import hashlib
-import os
 import pickle
-import sys
-import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
 from importlib.resources import files
 from importlib.resources.abc import Traversable
-from pathlib import Path
-from subprocess import DEVNULL, Popen
 from typing import Any, TypeVar, cast
 
 import numba
@@ -20,10 +15,6 @@ from numba.core.caching import FunctionCache, IndexDataCacheFile
 F = TypeVar("F", bound=Callable[..., Any])
 
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True, "fastmath": {"contract"}}
-WAIT = "FORMULASMOOTH_WAIT_FOR_COMPILER"  # If this variable is set, no other process is started.
-CLAIM_SECONDS = 120  # A process that began to compile this long ago has ended.
-
-_helpers: dict[str, Popen[bytes]] = {}
 
 
 @cache
@@ -96,32 +87,6 @@ def jit(function: F) -> F:
     with suppress(RuntimeError):  # a read-only install, with nowhere to keep the cache
         compiled._cache = _Cache(function)  # noqa: SLF001  (numba has no public way to set the cache)
     return cast(F, compiled)
-
-
-def is_ready(loop: Any, rehearsal: str) -> bool:
-    """Whether to call a loop that is slow to compile. If not, another process is compiling it into the cache.
-
-    That process runs the code ``rehearsal``, and may outlive this one, so that short scripts gain too. Where
-    it cannot run, or has ended in vain, the caller is to wait for the compiler.
-    """
-    store = loop._cache  # noqa: SLF001
-    is_python = Path(sys.executable or "").name.lower().startswith("python")  # not so in a frozen program
-    if loop.signatures or os.environ.get(WAIT) or not (is_python and isinstance(store, _Cache)):
-        return True
-    if store.holds_code(loop.targetctx.codegen()):
-        return True
-    if rehearsal in _helpers:
-        return _helpers[rehearsal].poll() is not None
-    claim = Path(store.cache_path, "compiling")  # It keeps parallel workers from starting a process each.
-    try:
-        if not claim.exists() or abs(time.time() - claim.stat().st_mtime) > CLAIM_SECONDS:
-            claim.touch()
-            command = [sys.executable, "-P", "-c", f"import formulasmooth as fs; {rehearsal}"]
-            settings = os.environ | {WAIT: "1", "PYTHONPATH": os.pathsep.join(map(str, sys.path))}
-            _helpers[rehearsal] = Popen(command, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL, env=settings)
-    except OSError:
-        return True
-    return False
 
 
 def inner(function: F, **options: Any) -> F:

@@ -139,7 +139,7 @@ def _refinement(axis: Axis, values: list[float], criteria: list[float], toleranc
         step = (rise_left * above**2 - rise_right * below**2) / (2 * (rise_left * above + rise_right * below))
     if abs(step) < LEAST_STEP * tolerance:
         step = side * LEAST_STEP * tolerance
-    wanted = middle * math.exp(step)
+    wanted = middle * math.exp(round(step / tolerance, 2) * tolerance)  # so rounding error cannot move it
     gaps = [(middle, right), (left, middle)][:: 1 if step > 0 else -1]
     return axis.between(*gaps[0], wanted) or axis.between(*gaps[1], wanted)
 

@@ -107,13 +107,15 @@ class NearbyFits:
         if len(box) >= FEWEST_SHARING and shared.any():
             basis, wanted = self._basis(box.at, x, shared)
             coef = np.einsum("ijm,jm->mi", invert_each(_grams(kernel, basis, basis * weights)), wanted[:, -1])
-            good = coef.any(axis=1)
+            good[:] = coef.any(axis=1)
         for part in parts:
             rows, rest, targets = kernel[part], ~good[part], box.targets[part]
             if rest.any():
                 rows[rest] = unit_rows(x.T, weights, box.at[part][rest], rows[rest], self.degree, self.slope)
             if not rest.all():
-                np.multiply(rows, coef[part] @ basis, out=rows, where=~rest[:, None] if rest.any() else True)
+                factors = coef[part] @ basis
+                factors[rest] = 1
+                rows *= factors
             if len(totals):
                 totals[near] += self.out[0, targets] @ rows
             else:

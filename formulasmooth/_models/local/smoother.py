@@ -7,6 +7,7 @@ from typing import Any, Self, cast
 import numpy as np
 
 from formulasmooth._base import Error, Matrix, Positions, Vector, cached, compiling_pays
+from formulasmooth._base.compiling import is_ready
 from formulasmooth._models.local.sums import SiteSums
 from formulasmooth._models.local.window import Window
 from formulasmooth._numerics import Line, grid_rounding, local_rows, terms
@@ -16,7 +17,7 @@ from formulasmooth._smoothing.protocol import Score, Smoother, Sweep, Tunable, W
 SECONDS_PER_PAIR = 1.5e-8  # NumPy takes about this long for one entry of S.
 SECONDS_ALONG_LINE = 1e-8  # In one predictor, it takes this long for a pair of distinct x.
 SECONDS_PER_ROW = 2e-6  # This is the unit of ``Tunable.cost``: one pass over one row.
-COMPILED_GAIN = 2  # In several predictors, compiled loops save only half of the time.
+SECONDS_SAVED = SECONDS_PER_PAIR / 2  # In several predictors, compiled loops save only half of the time.
 CANDIDATES = 12  # A search takes at least as long as this many fits with wide windows.
 FITS_WHILE_COMPILING = 10**6  # NumPy makes about this many fits in the time that the loops take to compile.
 REHEARSAL = "fs.slopes(fs.loess('y ~ x', {'x': range(20_000), 'y': [0, 1] * 10_000}))"  # It uses every loop.
@@ -66,7 +67,6 @@ class TrainingPoints:
         sums, nodes, fits = self.last_sums, 0, max(fits, len(self.line.x)) * self.copies
         self._large = self._large or compiling_pays(SECONDS_ALONG_LINE * len(self.line.x) * fits)
         if self._large and self.given.shape[1] == 1:
-            from formulasmooth._base.jit import is_ready
             from formulasmooth._models.local.line.fits import local_fits, nodes_needed
             from formulasmooth._models.local.line.tree import spread_to_points
 
@@ -130,9 +130,7 @@ class LocalSmoother(Smoother):
         if targets.x.ndim == 1:
             return self.window
         typical = self.window.count or np.count_nonzero(self.window.weights(targets.x[:1], self.sample.x))
-        if not compiling_pays(
-            SECONDS_PER_PAIR * len(targets.x) * typical * self.sample.copies / COMPILED_GAIN
-        ):
+        if not compiling_pays(SECONDS_SAVED * len(targets.x) * typical * self.sample.copies):
             return self.window
         from formulasmooth._models.local.window_compiled import CompiledWindow
 

@@ -79,9 +79,8 @@ class SiteSums:
     def _pair_fits(self, window: Window, degree: int, slope: bool, at: Vector, out: Matrix) -> None:
         """Fill in the (results, targets) array from every pair of distinct x in reach, with no compiler."""
         for block, near, rows in self._rows_in_reach(window, degree, slope, at):
-            out[:, block] = results_of(
-                rows, self.line.x[near].searchsorted(at[block]), self.channels[:, near]
-            )
+            own = self.line.x[near].searchsorted(at[block])
+            out[:, block] = results_of(rows, own, self.channels[:, near])
 
     def _nearby_fits(self, window: Window, degree: int, slope: bool, at: Matrix, out: Matrix) -> Vector:
         x, rows = np.atleast_2d(np.ascontiguousarray(self.line.x.T), self.rows)
@@ -138,10 +137,11 @@ class SiteSums:
         self, window: Window, degree: int, slope: bool, targets: Line, use: Callable[[slice, Matrix], R]
     ) -> Iterator[R]:
         """Call ``use`` with each block of the targets' sorted rows, and the results there."""
-        fill: Callable[..., object] = self._compiled_fits if self.nodes else self._pair_fits
         size = min(max(-(-len(targets.x) // cores()), SMALLEST_BLOCK), LARGEST_BLOCK)
+        parts = blocks(len(targets.x), size)
+        fill: Callable[..., object] = self._compiled_fits if self.nodes else self._pair_fits
         if not (self.nodes or self._is_small(targets.x)):  # These fits divide the targets themselves.
-            fill, size = self._nearby_fits, len(targets.x)
+            fill, parts = self._nearby_fits, [slice(0, len(targets.x))]
 
         def fit(block: slice) -> R:
             results = np.empty((len(self.undefined), block.stop - block.start))
@@ -149,7 +149,7 @@ class SiteSums:
             results[self.undefined] = np.nan
             return use(targets.rows(block), targets.repeat(results, block))
 
-        return each(fit, blocks(len(targets.x), size), "Smoothing")
+        return each(fit, parts, "Smoothing")
 
     def sweep(self, window: Window, degree: int, slope: bool, targets: Line, hat: bool) -> Sweep:
         out = Sweep.empty(len(targets.order), self.y, self.row_variance, hat)

@@ -115,16 +115,13 @@ class Box:
 
     def squared_gaps(self, x: Matrix) -> Vector:
         """Each row's squared distance from the box, or a little less."""
-        return np.square(np.maximum(np.abs(self.place(x)) - (1 + ROUNDING) * self.half[:, None], 0)).sum(
-            axis=0
-        )
+        gaps = np.maximum(np.abs(self.place(x)) - (1 + ROUNDING) * self.half[:, None], 0)
+        return (gaps * gaps).sum(axis=0)
 
     def reaches(self, x: Matrix) -> Mask:
         """Which rows may be in a window."""
-        return (
-            np.sqrt(self.squared_gaps(x))
-            <= np.sqrt(self.radius.max()) * REACH_MARGIN + self.window.tie_tolerance
-        )
+        reach = np.sqrt(self.radius.max()) * REACH_MARGIN + self.window.tie_tolerance
+        return self.squared_gaps(x) <= reach * reach
 
     def weights(self, x: Matrix) -> Matrix:
         """The kernel weights (m, n) of any of the rows. A window with no row inside it gives none."""
@@ -161,7 +158,7 @@ class Box:
             z = self.place(x)
             low, high = self._keys(z, z.mean(axis=1))
             nearer, farther = high < np.partition(low, k - 1)[k - 1], low > np.partition(high, k - 1)[k - 1]
-            x, k = x.compress(~(nearer | farther), axis=1), k - np.count_nonzero(nearer)
+            x, k = x.compress(~(nearer | farther), axis=1), k - int(nearer.sum())
         if len(self) > 1 and len(self) * x.shape[1] > (2 if len(self) > FEW_TARGETS else 8) * CACHED_NUMBERS:
             out = np.empty(len(self))
             for half in while_wanted(self.halves()):

@@ -1,10 +1,12 @@
 """The smoothers, with their summaries and hat values, and the inference that follows them."""
 
 import os
+import signal
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -12,6 +14,7 @@ import pandas as pd
 
 import formulasmooth as fs
 from benchmarks.harness import Job, Python, R, report
+from formulasmooth._base.compiling import WAIT
 
 BANDWIDTH = 0.2
 SMOOTHERS: dict[str, Callable[..., fs.SmoothFit]] = {
@@ -47,7 +50,8 @@ def np_regression(formula: str) -> dict[str, Python | R]:
 
 
 def locfit(smoothing: str, kernel: str) -> dict[str, Python | R]:
-    code = f'm <- locfit(y ~ lp(x, {smoothing}), d, kern = "{kernel}"); fitted(m); fitted(m, what = "infl")'
+    fit = f'locfit(y ~ lp(x, {smoothing}), d, kern = "{kernel}", maxk = 1000)'
+    code = f'm <- {fit}; fitted(m); fitted(m, what = "infl")'
     return {"locfit (approximate)": R(code, ("locfit",))}
 
 
@@ -84,16 +88,25 @@ def inference(name: str) -> list[Job]:
     ]
 
 
-def first_compiled_fit(_: pd.DataFrame) -> None:
-    """A new process with no cached loops, as after an install."""
-    code = "import formulasmooth as fs; fs.loess('y ~ x', {'x': range(20_000), 'y': [0, 1] * 10_000}).edf"
-    with tempfile.TemporaryDirectory() as folder:
-        subprocess.run(
-            [sys.executable, "-c", code],
-            env=os.environ | {"NUMBA_CACHE_DIR": folder},
-            capture_output=True,
-            check=True,
-        )
+def in_new_process(call: str, rows: int, cached: bool, _: pd.DataFrame) -> None:
+    """A call on ``d`` in a new process, which has the compiled loops or, as after an install, an empty cache."""
+    code = f"import formulasmooth as fs; from benchmarks.jobs.local import wave; d = wave({rows}); {call}"
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        env = os.environ | ({} if cached else {"NUMBA_CACHE_DIR": folder, WAIT: ""})
+        child = subprocess.Popen([sys.executable, "-c", code], env=env, start_new_session=True)
+        failed = child.wait()
+        with suppress(ProcessLookupError):  # A compiler that the call started would slow the next job.
+            os.killpg(child.pid, signal.SIGTERM)
+    if failed:
+        raise RuntimeError(f"{call} failed")
+
+
+def first_call(name: str, call: str, rows: int) -> Job:
+    """The aim is that the first call takes at most 3 s longer than its peer, which is a later one."""
+    later = Python(partial(in_new_process, call, rows, True))
+    return Job(
+        f"first call: {name}", pd.DataFrame, partial(in_new_process, call, rows, False), {"later": later}
+    )
 
 
 JOBS = [
@@ -106,6 +119,19 @@ JOBS = [
         2,
     ),
     direct_loess("`loess`, 8e3, two predictors", "y ~ x + z", 8000, 5),
+    Job(
+        "`loess`, 5e4, two predictors (aim: under 2 s)",
+        partial(wave, 50_000),
+        lambda data: report(fs.loess("y ~ x + z", data)),
+        locfit("z, nn = 0.75, deg = 2, scale = TRUE", "tcub"),
+    ),
+    Job(
+        "`locpoly`, Gaussian, 5e4, two predictors",
+        partial(wave, 50_000),
+        lambda data: report(fs.locpoly("y ~ x + z", data, bandwidth=0.5)),
+        locfit("z, h = 1.25, deg = 1", "gauss"),
+        2,
+    ),
     Job(
         '`loess(surface="interpolate").fitted`, 1e6',
         partial(wave, 10**6),
@@ -164,5 +190,11 @@ JOBS = [
         0.3,
     ),
     *(job for name in SMOOTHERS for job in inference(name)),
-    Job("start Python, compile, fit `loess`, 2e4", pd.DataFrame, first_compiled_fit),
+    first_call("`locpoly` tuned, 3e3", "fs.locpoly('y ~ x', d).summary()", 3000),
+    first_call("`loess`, 2e4", "fs.loess('y ~ x', d).summary()", 20_000),
+    first_call("`slopes` of `loess`, 2e4", "fs.slopes(fs.loess('y ~ x', d))", 20_000),
+    first_call("`loess` tuned, 5e3", "fs.loess('y ~ x', d, span='loocv').summary()", 5000),
+    first_call("`loess`, 2e4, two predictors", "fs.loess('y ~ x + z', d).summary()", 20_000),
+    first_call("`knn` tuned, 2e4, two predictors", "fs.knn('y ~ x + z', d).summary()", 20_000),
+    first_call("`gam`, 3e5", "fs.gam('y ~ s(x) + s(z)', d).summary()", 300_000),
 ]

@@ -14,10 +14,11 @@ from formulasmooth._base import Matrix, Positions, Vector, blocks
 from formulasmooth._base.threads import while_wanted
 from formulasmooth._models.local.window import CACHED_NUMBERS, FEW_TARGETS, Box
 
-TOLERANCE = 1e-8  # A skeleton grows until it gives the kernel weights to within this.
+# A skeleton grows until it gives the kernel weights to within this, by the number of predictors.
+TOLERANCE = {1: 1e-12, 2: 1e-8, 3: 1e-8}
 CHECKS = 6  # The last targets to join a skeleton were the worst predicted, so this many measure its error.
 MOST_RANK, RANK_SHARE = 800, 0.6  # A skeleton saves too little beyond this size, or share of the targets.
-FEWEST_PAIRS = 2**18  # A skeleton for fewer pairs of a target and a row costs more than it saves.
+PAIRS_PER_RANK = 2500  # Finding a skeleton costs about this many kernel weights for each of its targets.
 GAUSSIAN_WIDTH = 3  # In a box with a larger half width, in sd, the Gaussian's rank is too high.
 CELLS = 4  # A box's half width spans about this many of the cells from which rows are sampled.
 ROUNDING = 1e-14  # This is the relative error of a sum over pieces. Rows that add less are left out.
@@ -34,7 +35,8 @@ class KernelMatrix:
         self.x, self.leverage, self.orders = x, leverage, orders
         self.rank = 32 * len(x) ** 2  # Each skeleton's size is a guess at that of the next.
         # Rows near the edge may have small weights and yet decide the fits, which calls for a smaller error.
-        self.tolerance = TOLERANCE * (min(30 / leverage.sum(), 1) if box.window.kernel.compact else 0.1)
+        share = min(30 / leverage.sum(), 1) if box.window.kernel.compact else 0.1
+        self.tolerance = max(TOLERANCE[len(x)] * share, ROUNDING)
 
     def times(self, summands: Callable[[Positions], list[Matrix]]) -> tuple[list[Matrix], list[Matrix]]:
         """For each order, the sums (k, targets) of the summands (k, rows), and their estimated errors."""
@@ -89,7 +91,7 @@ class KernelMatrix:
     def _skeleton(self, box: Box, x: Matrix, largest: Vector) -> tuple[Box, Matrix, Matrix] | None:
         """A skeleton and its factors, by Gaussian elimination on a sample of the rows, if one pays."""
         most, size = min(int(RANK_SHARE * min(len(box), x.shape[1])), MOST_RANK), 0
-        if len(box) * x.shape[1] < FEWEST_PAIRS or most < 0.75 * self.rank:
+        if len(box) * x.shape[1] < PAIRS_PER_RANK * self.rank or most < 0.75 * self.rank:
             return None
         # The sample is even in space, however the rows cluster, and is denser near the box.
         cells = np.pi ** np.arange(len(x)) @ np.floor(

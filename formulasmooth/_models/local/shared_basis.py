@@ -19,7 +19,7 @@ from formulasmooth._numerics.polynomials import Polynomials, local_rows
 
 LARGEST_CONDITION = 1e6  # Normal equations with a larger condition number leave fewer than ten digits.
 LEAST_TRACE = 1e-100  # A system with a smaller trace is near underflow, so it is left to the definition.
-LARGEST_ERROR = 1e-7  # A fit from pieces may have this estimated relative error. Its real one is far smaller.
+FIT_ERROR, VARIANCE_ERROR = 2e-7, 4e-8  # The most for these estimated errors. The first is a generous one.
 FEWEST_SHARING = 4  # A shared basis saves nothing for fewer points than this.
 HELD_NUMBERS = 2**22  # One thread holds about this many entries of S at a time, which is 32 MB.
 ROWS_PER_TARGET = 12  # A block has one target per this many rows in reach, so its windows nearly coincide.
@@ -143,8 +143,8 @@ class NearbyFits:
         variance = np.einsum("im,ijm,jm->m", coef, squares[places], coef)
         square_errors += ROUNDING * (lengths * largest**2) @ channels[VAR_WEIGHT]
         lost = np.einsum("im,ijm,jm->m", np.abs(coef), square_errors[places], np.abs(coef))
-        good = coef.any(axis=0) & (lost <= LARGEST_ERROR * variance)
-        good &= (np.abs(inverse) * (errors[places] + ROUNDING)).sum(axis=(0, 1)) <= LARGEST_ERROR
+        good = coef.any(axis=0) & (lost <= VARIANCE_ERROR * variance)
+        good &= (np.abs(inverse) * (errors[places] + ROUNDING)).sum(axis=(0, 1)) <= FIT_ERROR
         if len(totals):
             totals[near] += (matrix.after(coef * self.out[0, box.targets] * good) * basis).sum(axis=0)
         else:

@@ -19,7 +19,7 @@ SECONDS_ALONG_LINE = 1e-8  # In one predictor, it takes this long for a pair of 
 SECONDS_PER_ROW = 2e-6  # This is the unit of ``Tunable.cost``: one pass over one row.
 SECONDS_SAVED = SECONDS_PER_PAIR / 2  # In several predictors, compiled loops save only half of the time.
 CANDIDATES = 12  # A search takes at least as long as this many fits with wide windows.
-FITS_WHILE_COMPILING = 10**6  # NumPy makes about this many fits in the time that the loops take to compile.
+FITS_WHILE_COMPILING = 4e5  # NumPy makes about this many fits in the time that the loops take to compile.
 REHEARSAL = "fs.slopes(fs.loess('y ~ x', {'x': range(20_000), 'y': [0, 1] * 10_000}))"  # It uses every loop.
 SMALL_JOB = 2**16  # Below this many entries of S times local terms, the definition is the quickest way.
 

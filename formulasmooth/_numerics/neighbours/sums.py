@@ -172,7 +172,9 @@ class KdTree:
         # With many predictors the tree prunes little, so leaves are made longer: those at least vectorise.
         leaf = np.clip(2 ** (3 + len(scales) / 2.5), 32, 1024)
         depth = max(0, int(np.ceil(np.log2(sites.shape[1] / leaf))))
-        moved, bounds, boxes = build(sites, 1 / scales, depth)
+        moved, bounds = np.arange(sites.shape[1]), np.zeros((2 << depth, 2), np.intp)
+        boxes = np.zeros((2 << depth, len(sites), 2))
+        build(sites, 1 / scales, moved, bounds, boxes)
         counts = np.diff(starts)[moved]
         self.starts = np.append(0, np.cumsum(counts))
         self.order = order[np.repeat(starts[moved] - self.starts[:-1], counts) + np.arange(len(x))]
@@ -205,13 +207,16 @@ class KdTree:
         if at is None:
             order, targets = self.order, self.sites
         else:
-            order = np.argsort(leaves(self.parts, np.ascontiguousarray(at.T)))
+            found = np.empty(len(at), np.intp)
+            leaves(self.parts, np.ascontiguousarray(at.T), found)
+            order = np.argsort(found)
             targets = np.ascontiguousarray(at[order].T)
 
         def work(block: slice) -> T:
             need = min(k + (at is None), len(values))
             least = self._lower_bounds(targets[:, block])
-            near, others = neighbour_sums(self.parts, totals, targets, block, k, need, least)
+            near, others = out = np.empty((2, totals.shape[1], len(least)))
+            neighbour_sums(self.parts, totals, targets, block, k, need, least, out)
             if at is None and len(self) < len(values):
                 counts = self.counts[block]
                 near, others = near.repeat(counts, axis=1), others.repeat(counts, axis=1)
@@ -230,8 +235,9 @@ class KdTree:
         totals = self._totals(np.hstack([rows[:, :1], rows[:, :1] * rows[:, 1:]]))
 
         def score(block: slice) -> Matrix:
-            least = self._lower_bounds(self.sites[:, block])
-            return score_sites(self.parts, totals, self.starts, rows, block, count, least)
+            least, out = self._lower_bounds(self.sites[:, block]), np.zeros((count, 4))
+            score_sites(self.parts, totals, self.starts, rows, block, least, out)
+            return out
 
         return each(score, self._blocks(len(self), count), "Scoring every k")
 

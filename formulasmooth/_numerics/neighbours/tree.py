@@ -2,7 +2,8 @@
 
 The tree is complete: node i has children 2i and 2i + 1, and the root is 1. It is passed as the tuple
 ``KdTree.parts``. A site is a distinct row. Coordinates have shape (predictors, sites), so that distances
-within a leaf vectorise. ``stretch`` is one over each predictor's scale.
+within a leaf vectorise. ``stretch`` is one over each predictor's scale. Callers make the arrays of results,
+because each kind that is made here takes time to compile.
 """
 
 from typing import Any
@@ -18,28 +19,24 @@ RADIUS_ROUNDING = 1e-12  # the relative error of squaring a radius and taking it
 
 
 @jit
-def build(sites: Matrix, stretch: Vector, depth: int) -> tuple[Positions, Positions, Matrix]:
-    """Reorder the sites in place. Gives their old positions, and each node's slice and bounding box."""
-    d, m = sites.shape
-    moved = np.arange(m)
-    bounds, boxes = np.zeros((2 << depth, 2), np.intp), np.zeros((2 << depth, d, 2))
-    bounds[1, 1] = m
-    for node in range(1, 2 << depth):
+def build(sites: Matrix, stretch: Vector, moved: Positions, bounds: Positions, boxes: Matrix) -> None:
+    """Reorder the sites and their positions ``moved``, and fill in each node's slice and bounding box."""
+    bounds[1, 1] = len(moved)
+    for node in range(1, len(bounds)):
         start, stop = bounds[node, 0], bounds[node, 1]
-        widest, extent = 0, -1.0
-        for j in range(d):
+        widest, extent = plain(0), -1.0
+        for j in range(len(sites)):
             low = high = sites[j, start]
             for s in range(start, stop):
                 low, high = min(low, sites[j, s]), max(high, sites[j, s])
             boxes[node, j, 0], boxes[node, j, 1] = low, high
             if (high - low) * stretch[j] > extent:
                 widest, extent = j, (high - low) * stretch[j]
-        if node < 1 << depth:
+        if 2 * node < len(bounds):
             middle = (start + stop) // 2
             _select(sites, moved, widest, start, stop - 1, middle)
             bounds[2 * node, 0], bounds[2 * node, 1] = start, middle
             bounds[2 * node + 1, 0], bounds[2 * node + 1, 1] = middle, stop
-    return moved, bounds, boxes
 
 
 @inner
@@ -72,10 +69,9 @@ def _to_range(low: float, high: float, centre: float, factor: float) -> float:
 
 
 @jit
-def leaves(tree: Any, targets: Matrix) -> Positions:
-    """A leaf near each target. Targets sorted by leaf are close together, which speeds up their searches."""
+def leaves(tree: Any, targets: Matrix, found: Positions) -> None:
+    """Find a leaf near each target. Targets sorted by leaf are close together, which speeds up searches."""
     boxes, stretch = tree[3], tree[4]
-    found = np.empty(targets.shape[1], np.intp)
     for t in range(len(found)):
         node = 1
         while 2 * node < len(boxes):
@@ -85,7 +81,6 @@ def leaves(tree: Any, targets: Matrix) -> Positions:
                 lead -= _to_range(boxes[node + 1, j, 0], boxes[node + 1, j, 1], targets[j, t], stretch[j])
             node += lead > 0
         found[t] = node
-    return found
 
 
 @inner
@@ -222,15 +217,14 @@ def _radius_growth(k: int, d: int) -> float:
 
 @jit
 def neighbour_sums(
-    tree: Any, totals: Matrix, targets: Matrix, block: slice, k: int, need: int, least: Matrix
-) -> Matrix:
+    tree: Any, totals: Matrix, targets: Matrix, block: slice, k: int, need: int, least: Matrix, out: Matrix
+) -> None:
     """Sum ``totals`` over each target t's k nearest rows, and over its ``need`` nearest without site t.
 
-    ``totals`` has shape (sites, quantities), and the result has shape (2, quantities, targets).
+    ``totals`` has shape (sites, quantities), and ``out`` has shape (2, quantities, targets).
     """
     counts, tolerance = tree[1], tree[5]
     far, who = _scratch(tree)
-    out = np.empty((2, totals.shape[1], block.stop - block.start))
     guess, growth = np.inf, _radius_growth(need, len(targets))
     for t in range(block.start, block.stop):
         size = _search(tree, targets, t, need, guess, least[t - block.start], far, who)
@@ -243,20 +237,19 @@ def neighbour_sums(
                 near += value if s < within else 0.0
                 others += value if who[0, s] != t else 0.0
             out[0, j, t - block.start], out[1, j, t - block.start] = near, others
-    return out
 
 
 @jit
 def score_sites(
-    tree: Any, totals: Matrix, starts: Positions, rows: Matrix, block: slice, count: int, least: Matrix
-) -> Matrix:
-    """These sites' part of edf, rss, press and the largest hat value, for each k up to ``count``.
+    tree: Any, totals: Matrix, starts: Positions, rows: Matrix, block: slice, least: Matrix, out: Matrix
+) -> None:
+    """Add these sites' part of edf, rss, press and the largest hat value to each k's row of ``out``.
 
     Each of the ``rows`` is a weight and then the responses, and ``totals`` has each site's weighted sums.
     """
     sites, counts, tolerance = tree[0], tree[1], tree[5]
     far, who = _scratch(tree)
-    out, sums = np.zeros((count, 4)), np.empty(totals.shape[1])
+    count, sums = len(out), np.empty(totals.shape[1])
     guess, growth = np.inf, _radius_growth(count + 1, len(sites))
     for t in range(block.start, block.stop):
         size = _search(tree, sites, t, count + 1, guess, least[t - block.start], far, who)
@@ -292,4 +285,3 @@ def score_sites(
                 if k:
                     out[k - 1, 2] += press
                 k += 1
-    return out

@@ -30,7 +30,7 @@ def skeletons(monkeypatch):
     monkeypatch.setattr(shared_basis, "TASKS", 8)
     monkeypatch.setattr(shared_basis, "cores", lambda: 1)
     monkeypatch.setattr(shared_basis, "FEWEST_PAIRS", 2**16)
-    monkeypatch.setattr(pieces, "FEWEST_PAIRS", 2**14)
+    monkeypatch.setattr(pieces, "PAIRS_PER_RANK", 100)
     monkeypatch.setattr(sums, "FEW_PAIRS", 0)
     monkeypatch.setattr(compiling, "WORTH_COMPILING", np.inf)
     found, find = [], pieces.KernelMatrix._skeleton
@@ -115,7 +115,7 @@ def test_robust_weights_new_points_outside_the_data_and_a_weighted_sum(skeletons
 
 
 def test_fits_from_poor_skeletons_are_made_again(skeletons, monkeypatch):
-    monkeypatch.setattr(pieces, "TOLERANCE", 1e-3)
+    monkeypatch.setattr(pieces, "TOLERANCE", {2: 1e-3})
     x, weights = sample("normal", 4000, 2)
     assert_equals_definition(TunableLoess(x, weights).at(0.75))
     assert skeletons

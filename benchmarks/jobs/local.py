@@ -89,7 +89,7 @@ def inference(name: str) -> list[Job]:
 
 
 def in_new_process(call: str, rows: int, cached: bool, _: pd.DataFrame) -> None:
-    """A call on ``d`` in a new process, which has the compiled loops or, as after an install, an empty cache."""
+    """A call on ``d`` in a new process, with the compiled loops or, as after an install, an empty cache."""
     code = f"import formulasmooth as fs; from benchmarks.jobs.local import wave; d = wave({rows}); {call}"
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         env = os.environ | ({} if cached else {"NUMBA_CACHE_DIR": folder, WAIT: ""})

@@ -106,6 +106,18 @@ def test_the_times_under_schoenfeld_residuals_are_evenly_spaced():
     assert ax.get_title() == "Test of arm: p <2e-16"
 
 
+@pytest.mark.parametrize(
+    ("terms", "panels"),
+    [
+        ("s(age) + ph.karno + strata(sex)", ["s(age)", "ph.karno"]),
+        ("sex * age", ["sexmale", "age", "sexmale:age"]),
+    ],
+)
+def test_schoenfeld_panels_follow_the_formula(terms, panels):
+    axes = fs.coxph(f"Surv(time, status) ~ {terms}", LUNG).plot("schoenfeld")
+    assert [ax.get_ylabel() for ax in axes] == [f"Coefficient of {name}" for name in panels]
+
+
 @pytest.mark.parametrize("level", [0.95, 0.8])
 def test_a_kaplan_meier_curve_has_its_band(level, read):
     fit = fs.survfit("Surv(time, status) ~ 1", LUNG)

@@ -171,8 +171,12 @@ def plot_schoenfeld(
 ) -> Any:
     """Each coefficient against time, as a loess curve through its scaled residuals. R: ``plot(cox.zph)``."""
     (own, residuals), sets = scaled_schoenfeld(state), risks_of(state).sets
-    wanted = own.names[:MOST_PANELS] if terms is None else [terms] if isinstance(terms, str) else list(terms)
-    shown = [j for j, names in enumerate(zip(own.names, own.terms, strict=True)) if set(names) & set(wanted)]
+    starts = {part.name: part.node.start for part in state.design.parsed.variables}
+    variables = {term.name: term.variables for term in state.linear.coefficients.terms(state.design)}
+    order = np.argsort([max(starts[name] for name in variables[term]) for term in own.terms], kind="stable")
+    first = [own.names[j] for j in order[:MOST_PANELS]]
+    wanted = first if terms is None else [terms] if isinstance(terms, str) else list(terms)
+    shown = [j for j in order if own.names[j] in wanted or own.terms[j] in wanted]
     if not shown or set(wanted) - {*own.names, *own.terms}:
         raise Error(f"terms={terms!r} must name terms with finite estimates: {listing(own.terms) or 'none'}.")
     places, weights, tests = sets.last[sets.events], sets.weights[sets.events], proportional_hazards(state)

@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from formulasmooth._base import Error, Vector, listing
-from formulasmooth._plots.drawing import drawn_on, legend, log_ticks, looks, name_axes, note, panels, single
+from formulasmooth._plots.drawing import drawn_on, legend, looks, name_axes, note, panels, single
 from formulasmooth._plots.drawing.canvas import COLOURS, DASHES, GREY, GUIDE, LITERAL, Scale, finite_range
 from formulasmooth._plots.drawing.curves import Curve, line
 from formulasmooth._report import number
@@ -35,11 +35,9 @@ SUBSET_SCORES = {
 WIDE_RATIO = 25  # over a wider range of edf, a linear axis would squeeze the smooth fits together
 
 
-def _log_if_wide(ax: Axes, x: Vector) -> None:
-    low, high = finite_range(x)
-    if low > 0.5 and high > WIDE_RATIO * low:
-        ax.set_xscale("log")
-        log_ticks(ax.xaxis, low, high, ax.bbox.width / ax.figure.dpi)
+def _edf_axis(edf: Vector) -> Scale:
+    low, high = finite_range(edf)
+    return EDF._replace(log=(low, high)) if low > 0.5 and high > WIDE_RATIO * low else EDF
 
 
 def _mark_choice(ax: Axes, x: float, label: str) -> None:
@@ -70,8 +68,7 @@ def plot_tuning(state: FitState, ax: Any) -> Any:
         marks = {"marker": look.marker, "markersize": 3.5} if len(edf) <= MOST_MARKED or not joined else {}
         curve = Curve(name, edf[order], scores[order])
         line(ax, curve, look if joined else look._replace(dashes=""), **marks)
-    _log_if_wide(ax, edf)
-    name_axes(ax, EDF, Scale(state.tuning.measure))
+    name_axes(ax, _edf_axis(edf), Scale(state.tuning.measure))
     low, high = finite_range(np.concatenate(list(series.values())))
     if 0 < FOCUS_RATIO * low < high:  # a criterion is so large near interpolation that its minimum looks flat
         ax.set_ylim(0.9 * low, FOCUS_RATIO * low)
@@ -169,10 +166,10 @@ def plot_sweeps(sweeps: Sequence[pd.DataFrame], labels: Sequence[str | None], ax
         if len(sweeps) == 1:
             for ax in axes:
                 _mark_choice(ax, sweep["edf"][best], f"least test error, edf {sweep['edf'][best]:.1f}")
+    x = _edf_axis(np.concatenate([table["edf"].to_numpy(float) for table in sweeps]))
     for ax in axes:
-        _log_if_wide(ax, np.concatenate([table["edf"].to_numpy(float) for table in sweeps]))
         ax.set_ylim(bottom=0)
-        name_axes(ax, EDF, Scale("Expected squared error"))
+        name_axes(ax, x, Scale("Expected squared error"))
         legend(ax)
     return drawn_on(axes)
 

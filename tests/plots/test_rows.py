@@ -91,6 +91,11 @@ def test_tuning_shows_the_search_and_the_choice(data, read):
     assert read.marks(ax, "choice")[0].get_xdata()[0] == fit.edf
 
 
+def test_a_wide_search_has_the_ticks_of_a_logarithmic_axis():
+    ax = fs.smooth_spline("accel ~ times", fs.datasets.load("mcycle")).plot("tuning")
+    assert [tick for tick in ax.get_xticks() if ax.viewLim.containsx(tick)] == [2, 5, 10, 20, 50]
+
+
 def test_ridge_path_passes_through_the_standardised_coefficients(data, read):
     fit = fs.ridge("y ~ x + z", data, penalty=30)
     ax = fit.plot("path")

@@ -3,7 +3,6 @@
 from formulasmooth._plots.drawing.canvas import (
     drawn_on,
     legend,
-    log_ticks,
     looks,
     name_axes,
     note,

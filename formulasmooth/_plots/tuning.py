@@ -57,19 +57,18 @@ def plot_tuning(state: FitState, ax: Any) -> Any:
     assert state.tuning
     argument, search = state.tuning.argument, state.tuning.tuned.search
     table = state.tuning.table(search) if search and state.tuning.from_data else pd.DataFrame()
-    series = {name: table[key].to_numpy() for key, name in CRITERIA.items() if key in table}
-    series = {name: scores for name, scores in series.items() if np.isfinite(scores).sum() > 1}
-    if not series:
+    criteria = [key for key in CRITERIA if key in table and np.isfinite(table[key]).sum() > 1]
+    if not criteria:
         fault = f'plot("tuning") shows a search, and the {argument} of this fit was not chosen by one.'
         raise Error(f'{fault} Use fit.update({argument}="loocv").plot("tuning").')
+    table = table.sort_values("edf", kind="stable")
     ax, edf, joined = single(ax), table["edf"].to_numpy(), argument in table  # or they lie along no one path
-    order = np.argsort(edf, kind="stable")
-    for (name, scores), look in zip(series.items(), looks(len(series)), strict=True):
+    for key, look in zip(criteria, looks(len(criteria)), strict=True):
         marks = {"marker": look.marker, "markersize": 3.5} if len(edf) <= MOST_MARKED or not joined else {}
-        curve = Curve(name, edf[order], scores[order])
+        curve = Curve(CRITERIA[key], edf, table[key].to_numpy())
         line(ax, curve, look if joined else look._replace(dashes=""), **marks)
     name_axes(ax, _edf_axis(edf), Scale(state.tuning.measure))
-    low, high = finite_range(np.concatenate(list(series.values())))
+    low, high = finite_range(table[criteria].to_numpy())
     if 0 < FOCUS_RATIO * low < high:  # a criterion is so large near interpolation that its minimum looks flat
         ax.set_ylim(0.9 * low, FOCUS_RATIO * low)
     _mark_tuning(state, ax)

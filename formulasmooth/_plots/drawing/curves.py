@@ -100,6 +100,7 @@ def _density(ax: Axes, cloud: Cloud, styles: Sequence[Look], alpha: float) -> No
 
 def rug(ax: Axes, x: Vector, colour: Any = canvas.GREY, height: float = 0.0) -> None:
     """A tick for each value, ``height`` of the way up. Many values are binned, with a tick for each bin."""
+    alpha: Any = 0.6
     if len(x) > MOST_POINTS:
         evened = ax.xaxis.get_transform()
         x = evened.transform(x)
@@ -109,11 +110,8 @@ def rug(ax: Axes, x: Vector, colour: Any = canvas.GREY, height: float = 0.0) -> 
         canvas.note(ax, "The rug shows the rows as density.")
         x, alpha = low + step * np.flatnonzero(counts), 0.15 + 0.85 * counts[counts > 0] / counts.max()
         x = evened.inverted().transform(x)
-    else:
-        alpha = np.full(len(x), 0.6)
-    colours: Any = to_rgba_array([colour] * len(x), alpha) if len(x) else colour
     along = ax.get_xaxis_transform()
-    ax.vlines(x, height, height + 0.03, colors=colours, linewidths=0.7, transform=along, gid="rug")
+    ax.vlines(x, height, height + 0.03, color=colour, alpha=alpha, linewidths=0.7, transform=along, gid="rug")
 
 
 def label_rows(ax: Axes, x: Vector, y: Vector, rows: Positions, names: Sequence[str]) -> None:

@@ -23,6 +23,7 @@ class Editor:
     """Redraws a fit within limits that hold still, so that a dragged point stays under the mouse."""
 
     places: Matrix  # of the rows, in data coordinates
+    _held: int | None = None  # the row that is being dragged
 
     def __init__(self, ax: Any, x: Scale, y: Scale) -> None:
         if ax is None:
@@ -92,10 +93,8 @@ class Editor:
         The canvas holds closures strongly, so the plot keeps working when the caller keeps no reference.
         """
         ax = self.ax
-        held: int | None = None
 
         def press(event: Any) -> None:
-            nonlocal held
             # The canvas is locked while the toolbar pans or zooms.
             if event.inaxes is not ax or ax.figure.canvas.widgetlock.locked():
                 return
@@ -103,17 +102,16 @@ class Editor:
             nearest = int(np.argmin(distances))
             on_it = distances[nearest] <= REACH * ax.figure.dpi / 72
             if event.button == MouseButton.LEFT:
-                held = nearest if on_it else add(nearest, event.xdata, event.ydata)
-            elif event.button == MouseButton.RIGHT and on_it and held is None:
+                self._held = nearest if on_it else add(nearest, event.xdata, event.ydata)
+            elif event.button == MouseButton.RIGHT and on_it and self._held is None:
                 remove(nearest)
 
         def drag(event: Any) -> None:
-            if held is not None and event.inaxes is ax:
-                move(held, event.xdata, event.ydata)
+            if self._held is not None and event.inaxes is ax:
+                move(self._held, event.xdata, event.ydata)
 
         def release(event: Any) -> None:
-            nonlocal held
-            held = None
+            self._held = None
 
         ax.figure.canvas.mpl_connect("button_press_event", press)
         ax.figure.canvas.mpl_connect("motion_notify_event", drag)

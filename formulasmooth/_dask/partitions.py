@@ -97,9 +97,6 @@ class Task:
         with as_worker(), serial_blas():
             return self.work(argument)
 
-    def on_frame(self, partition: pd.DataFrame) -> Any:
-        return self.run(Table.of(partition))
-
 
 @dataclass(frozen=True)
 class _Outcome:
@@ -113,40 +110,38 @@ class _Outcome:
     value: Any = None
     raised: Exception | None = None
 
-    @classmethod
-    def of(cls, work: Callable[[Any], Any], argument: Any) -> "_Outcome":
-        try:
-            return cls(work(argument) if len(argument) else None)
-        except Error as error:
-            return cls(raised=error.with_traceback(None))
-        except Exception as error:
-            return cls(raised=error)
-
     def __sizeof__(self) -> int:
         from dask.sizeof import sizeof
 
         return sizeof(self.value)  # a worker manages its memory by this
 
 
-def _reduced(task: Task, partition: pd.DataFrame) -> _Outcome:
-    return _Outcome.of(task.on_frame, partition)
+def _attempt(task: Task, argument: Any) -> _Outcome:
+    """The task's outcome for a partition or a list of results. It has no value if that is empty."""
+    try:
+        return _Outcome(task.run(argument) if len(argument) else None)
+    except Error as error:
+        return _Outcome(raised=error.with_traceback(None))
+    except Exception as error:
+        return _Outcome(raised=error)
 
 
 def _merged(task: Task, *outcomes: _Outcome) -> _Outcome:
     for outcome in outcomes:
         if outcome.raised is not None:
             return outcome
-    return _Outcome.of(task.run, [outcome.value for outcome in outcomes if outcome.value is not None])
+    return _attempt(task, [outcome.value for outcome in outcomes if outcome.value is not None])
 
 
 def one_pass(frame: Any, work: Callable[[Table], Any], merge: Merge) -> Any:
     """On the active scheduler, ``work`` on each partition with rows, merged in row order, or None."""
     import dask
 
-    on_partition, on_results = dask.delayed(Task(work)), dask.delayed(Task(merge))
+    on_partition = dask.delayed(Task(lambda partition: work(Table.of(partition))))
+    on_results = dask.delayed(Task(merge))
     try:
         _require_connection()
-        level = [dask.delayed(_reduced)(on_partition, part) for part in frame.to_delayed()]
+        level = [dask.delayed(_attempt)(on_partition, part) for part in frame.to_delayed()]
         while len(level) > 1:
             level = [dask.delayed(_merged)(on_results, *level[group]) for group in blocks(len(level), FAN_IN)]
         with serial_blas():  # for the whole pass, or on threads each task would switch it on and off again
@@ -204,14 +199,11 @@ class Partitions(Table):
         self.names, self.index = self.empty.names, self.empty.index
         self.known_divisions: bool = frame.known_divisions
 
-    __len__ = _column = take = to_pandas = refuse_to_collect
+    __len__ = _column = _select = take = to_pandas = refuse_to_collect
 
     def __getstate__(self) -> dict[str, Any]:
         # A worker needs only its own partition, and the frame's recipe can be large.
         return self.__dict__ | {"_frame": None, "_fingerprint": None, "_given": {}}
-
-    def _select(self, positions: list[int]) -> "Partitions":
-        return Partitions(self._frame[list(self._frame.columns[positions])])
 
     def expecting(self, fingerprint: Fingerprint | None) -> "Partitions":
         """The same frame, with this fingerprint to check."""
@@ -265,14 +257,14 @@ class Partitions(Table):
         """The Dask collection of ``work`` on each partition. It runs once now, on no rows, for the dtypes."""
         expected = self._fingerprint
 
-        def checked(table: Table) -> Any:
+        def checked(partition: pd.DataFrame) -> Any:
+            table = Table.of(partition)
             if expected is not None:
                 expected.checked_total(table)
             return work(table)
 
         frame, task = self._only(names), Task(checked)
-        meta = task.on_frame(without_rows(frame))
-        return frame.map_partitions(task.on_frame, meta=meta, enforce_metadata=False)
+        return frame.map_partitions(task.run, meta=task.run(without_rows(frame)), enforce_metadata=False)
 
 
 def _column_for(argument: str) -> str:

@@ -13,6 +13,7 @@ from formulasmooth._base import Matrix, Vector
 
 LARGEST_TABLE = 2**14
 Draw = Callable[[np.random.Generator, tuple[int, ...]], Any]
+Tail = Callable[[Any], Any]  # the chance of a count on one side of k
 
 SMALL = 1e-7  # a smaller chance has too few digits left after subtraction from 1
 MOST_DOUBLINGS = 52  # a float holds no larger count exactly
@@ -136,9 +137,7 @@ class Distribution(NamedTuple):
     draw_positive: Draw | None = None  # given that the response is not zero, if it can be
 
     @classmethod
-    def of_counts(
-        cls, fewer: Callable[[Any], Any], at_least: Callable[[Any], Any], draw: Draw
-    ) -> "Distribution":
+    def of_counts(cls, fewer: Tail, at_least: Tail, draw: Draw) -> "Distribution":
         """From the chances of fewer than k and of at least k, for any k of 1 or more."""
 
         def chances(y: Vector) -> tuple[Vector, Vector, Vector]:

@@ -32,7 +32,6 @@ from formulasmooth._models.local.locpoly import locpoly
 from formulasmooth._models.local.loess import loess
 from formulasmooth._models.mixed import gee, gls, model as mixed
 from formulasmooth._models.quantile import model as quantile
-from formulasmooth._models.quantile.model import rq
 from formulasmooth._models.robust import model as robust
 from formulasmooth._models.smoothing import fit_smoother
 from formulasmooth._models.spline.model import smooth_spline
@@ -48,14 +47,14 @@ from formulasmooth._saving.values import series
 from formulasmooth._smoothing import recalling
 from formulasmooth._state import Call, ClassifierState, FitState, Method, RegressionState, Statistics
 from formulasmooth._state.normal import LEAST_SQUARES, MAXIMUM_LIKELIHOOD
+from formulasmooth._state.source import InMemory
 
-_REGRESSIONS = lm, ridge.ridge, lasso.lasso, robust.rlm, rq, glm, gam
+_REGRESSIONS = lm, ridge.ridge, lasso.lasso, robust.rlm, quantile.rq, glm, gam
 _CORRELATED = mixed.lmer, mixed.glmer, gls.gls, gee.gee
 _SMOOTHERS = knn, locpoly, loess, smooth_spline, fit_smoother
 _OTHERS = classify.classify, density, coxph, survreg, clogit, survfit
-MODELS: dict[str, Any] = {
-    model.__name__: model for model in _REGRESSIONS + _CORRELATED + _SMOOTHERS + _OTHERS
-}
+_FUNCTIONS = _REGRESSIONS + _CORRELATED + _SMOOTHERS + _OTHERS
+MODELS: dict[str, Any] = {model.__name__: model for model in _FUNCTIONS}
 # The method of each model whose predictor is saved, if its call alone decides that.
 METHODS: dict[str, Callable[[Call], Method]] = {
     "lm": lambda _: LEAST_SQUARES,
@@ -182,8 +181,8 @@ class Restorer:
         saved = self.saved
         account = self.call, self.design, saved["tally"], saved["weight_totals"], saved["count"]
         if self.attached:
-            frame = Deferred(lambda: self.frame)
-            return AttachedSource(*account, searched=self.searched, model_frame=frame, rebuild=self._rebuilt)
+            rows = Deferred(lambda: InMemory(self.call, self.frame, searched=self.searched))
+            return AttachedSource(*account, searched=self.searched, rows=rows, rebuild=self._rebuilt)
         described = {"leverage", "quartiles"} <= saved["statistics"].keys()
         return SavedSource(*account, has_summary=described and saved["model"] in ("lm", "ridge"))
 

@@ -1,4 +1,4 @@
-"""The block of a summary that R does not print: effective df, hat values and influence."""
+"""The block of a summary that R does not print: hat values and influence."""
 
 import math
 from collections.abc import Sequence
@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base import Vector
-from formulasmooth._report.blocks import Block, Facts
-from formulasmooth._report.numbers import counted, degrees, number
+from formulasmooth._report.numbers import counted, number
 
 SHOWN = 3  # rows named on each line
 TIE = 1e-10  # values this close, relatively, differ by rounding alone
@@ -73,11 +72,6 @@ def hat_facts(hat_quartiles: Sequence[float], rows: Leverage) -> list[tuple[str,
     ]
 
 
-def leverage_blocks(
-    edf: float, hat_quartiles: Sequence[float], rows: Leverage, *more: tuple[str, str]
-) -> list[Block]:
-    """Effective df, then a line each for hat values, leverage, influence and whatever follows."""
+def influence_fact(rows: Leverage) -> tuple[str, str]:
     most = rows.most_influential
-    influential = f"{_rows(most)} by Cook's distance" if most else "undefined"
-    facts = [*hat_facts(hat_quartiles, rows), ("Most influential", influential), *more]
-    return [Facts(facts, f"Effective degrees of freedom: {degrees(edf)} (trace of the hat matrix)")]
+    return "Most influential", f"{_rows(most)} by Cook's distance" if most else "undefined"

@@ -3,14 +3,14 @@
 import math
 import textwrap
 from collections.abc import Iterator
-from functools import partial
 from typing import cast
 
 import numpy as np
 import pandas as pd
 
 from formulasmooth._families import JointFamily
-from formulasmooth._report import Block, Facts, TableBlock, Text, degrees, leverage_blocks, number, together
+from formulasmooth._report import Block, Facts, TableBlock, Text, degrees, number, together
+from formulasmooth._report.leverage import hat_facts, influence_fact
 from formulasmooth._report.summary import Summary, quartile_table
 from formulasmooth._smoothing import is_correlated, one_minus
 from formulasmooth._state import Coefficients, Feature, FitState, RegressionState, parts_of
@@ -40,9 +40,11 @@ def leverage_summary(state: RegressionState) -> list[Block]:
     """Effective degrees of freedom, hat values, the most influential rows and the estimated errors."""
     if not state.statistics.quick_hat_values:
         return [Text([f"Effective df: {state.edf:,.0f}", *textwrap.wrap(NO_LEVERAGE)])]
-    blocks = partial(leverage_blocks, state.edf, state.statistics.quartiles["hat"], state.statistics.leverage)
+    title = f"Effective degrees of freedom: {degrees(state.edf)} (trace of the hat matrix)"
+    quartiles, leverage = state.statistics.quartiles["hat"], state.statistics.leverage
+    facts = [*hat_facts(quartiles, leverage), influence_fact(leverage)]
     if Feature.FITTED_MEAN in state.method.lacks:
-        return blocks()
+        return [Facts(facts, title)]
     loocv, gcv = number(state.statistics.loocv), "" if state.family.is_joint else number(state.statistics.gcv)
     if math.isnan(state.statistics.loocv):
         alone = state.family.is_linear or state.workings.reduce(
@@ -52,7 +54,7 @@ def leverage_summary(state: RegressionState) -> list[Block]:
         loocv = f"undefined, as {reason}"
     if not state.method.additive_errors:
         loocv, gcv = f"{loocv} (one step, response scale)", gcv and f"{gcv} (deviance)"
-    return blocks(("Leave-one-out MSE", f"{loocv},  GCV: {gcv}" if gcv else loocv))
+    return [Facts([*facts, ("Leave-one-out MSE", f"{loocv},  GCV: {gcv}" if gcv else loocv)], title)]
 
 
 def correlation_notes(state: RegressionState) -> list[str]:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from formulasmooth._base import Deferred, Error, Positions, Undefined, cached
 from formulasmooth._dask.source import map_any_data
-from formulasmooth._formula import ModelFrame, Table
+from formulasmooth._formula import Table
 from formulasmooth._state import FitState, InMemory, SummarisedSource
 
 REMEDY = "Fit again with fit.update(data=frame)."
@@ -87,12 +87,8 @@ class AttachedSource(SavedSource):
 
     in_memory = True
 
-    model_frame: Deferred[ModelFrame]
+    rows: Deferred[InMemory]
     rebuild: Callable[[], FitState]
-
-    @cached
-    def _rows(self) -> InMemory:
-        return InMemory(self.call, self.model_frame.value, searched=self.searched)
 
     @cached
     def _outcome(self) -> FitState | str:
@@ -107,7 +103,7 @@ class AttachedSource(SavedSource):
         return self._outcome if isinstance(self._outcome, str) else ""
 
     def collect(self) -> InMemory:
-        return self._rows
+        return self.rows.value
 
     def rebuilt(self) -> FitState:
         if isinstance(self._outcome, str):

@@ -109,3 +109,9 @@ def test_a_summary_skips_missing_values_unless_na_rm_forbids_it(call):
 def test_a_product_that_overflows_is_refused_in_any_part(formula, parts):
     with pytest.raises(fs.Error, match="The product u:v is too large for float64"):
         model_frame(formula, DATA.assign(u=DATA["x"] * 1e200, v=DATA["y"] * 1e200), parts=parts)
+
+
+def test_instruments_in_a_part_are_refused():
+    data = {"k": [0, 1, 0, 2, 3, 0], "x": [1, 4, 2, 8, 5, 7], "z": [3, 1, 4, 1, 5, 9]}
+    with pytest.raises(fs.Error, match="The zero part cannot have instruments"):
+        fs.glm("k ~ x", data, family="poisson", zero="~ 1 | x ~ z")

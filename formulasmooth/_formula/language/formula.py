@@ -339,7 +339,9 @@ def with_formulas(
                 f"The {name} part describes the distribution of the response, so it cannot depend on "
                 f"{read[0]}, as {text!r} does. Leave that term out."
             )
-        if own.groups or own.instruments:
+        if own.instruments:
+            raise Error(f"The {name} part cannot have instruments, which only fs.lm takes. Leave them out.")
+        if own.groups:
             raise Error(
                 f"Random terms and absorbed factors go only in the mean's formula, not in {text!r}. For a "
                 f"coefficient for each level there, write factor({own.groups[0].name})."

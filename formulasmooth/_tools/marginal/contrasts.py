@@ -52,7 +52,8 @@ def contrasts(
     """Differences between marginal means, on the link scale. R: ``emmeans::contrast``, ``TukeyHSD``.
 
     For an ordinal fit that is the latent scale. Other classifiers compare the probability of each class,
-    and each class is a family of comparisons.
+    and each class is a family of comparisons. The table has ``estimate``, ``std_error``, ``df``,
+    ``statistic``, ``p_value``, ``lower`` and ``upper``, labelled by ``by`` and the contrast.
 
     Parameters
     ----------
@@ -70,12 +71,6 @@ def contrasts(
         then compare the odds of each later class against the first.
     type : {"link", "conditional", "zero", "dispersion"}, optional
         For a fit with several parts, one of them in place of the overall mean, as in ``predict``.
-
-    Returns
-    -------
-    DataFrame
-        ``estimate``, ``std_error``, ``df``, ``statistic``, ``p_value``, ``lower`` and ``upper``, labelled by
-        ``by`` and the contrast.
 
     Examples
     --------

@@ -47,7 +47,8 @@ def slopes(
 
     For a factor, or a column of zeros and ones, it is each level's average difference from the first. Slopes
     are those of the left side as written, with any link undone. They are per unit of the data's column,
-    however the formula transforms it. A classifier has a row for each class's probability.
+    however the formula transforms it. A classifier has a row for each class's probability. The table has the
+    columns of ``fs.contrasts``, labelled by the term, ``by`` and any column that ``at`` varies.
 
     Parameters
     ----------
@@ -61,11 +62,6 @@ def slopes(
         Set columns to a value in every row first. Several values give a result for each.
     type, level, cov, cluster, lags, strata : optional
         As for ``fs.contrasts``.
-
-    Returns
-    -------
-    DataFrame
-        The columns of ``fs.contrasts``, labelled by the term, ``by`` and any column that ``at`` varies.
 
     Examples
     --------

@@ -70,7 +70,9 @@ def bootstrap(
 ) -> Bootstrap:
     """Refit to many draws of the data, and keep a statistic of each refit. R: ``boot::boot``.
 
-    Each refit keeps the fit's terms, its tuning value, and what its formula learnt, such as knots.
+    Each refit keeps the fit's terms, its tuning value, and what its formula learnt, such as knots. The result
+    has ``estimate``, ``draws`` and ``tidy()``. A value that a draw cannot give, as when it lacks a level, is
+    NaN there, with a warning.
 
     Parameters
     ----------
@@ -88,12 +90,6 @@ def bootstrap(
         that is valid, by the table in docs/after-the-fit.md. The result names its method.
     cluster, strata : str, Series or array, optional
         Draw whole clusters of rows; draw the clusters or rows within a survey's strata, as Rao and Wu do.
-
-    Returns
-    -------
-    Bootstrap
-        With ``estimate``, ``draws`` and ``tidy()``. A value that a draw cannot give, as when it lacks a
-        level, is NaN there, with a warning.
 
     Examples
     --------

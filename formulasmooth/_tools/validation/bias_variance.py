@@ -28,6 +28,8 @@ def bias_variance(
 ) -> pd.DataFrame:
     """The fit's bias and variance over new responses at the same rows, from the smoother's weights.
 
+    The table has ``bias``, ``variance`` and ``mse`` for each row.
+
     Parameters
     ----------
     fit
@@ -39,14 +41,9 @@ def bias_variance(
     at : DataFrame, optional
         Where to judge the fit. By default, at its own rows.
     **sweep
-        One argument of the model function and a list of values to refit with, such as ``k=[1, 5, 25]``.
-
-    Returns
-    -------
-    DataFrame
-        ``bias``, ``variance`` and ``mse`` for each row. With a sweep, a row for each value: ``edf``, the
-        means ``squared_bias`` and ``variance``, and the expected ``train_error`` and ``test_error``.
-        ``fs.overlay(sweep)`` draws those against ``edf``.
+        One argument of the model function and a list of values to refit with, such as ``k=[1, 5, 25]``. The
+        table then has a row for each value: ``edf``, the means ``squared_bias`` and ``variance``, and the
+        expected ``train_error`` and ``test_error``. ``fs.overlay(sweep)`` draws those against ``edf``.
 
     Examples
     --------

@@ -39,6 +39,11 @@ def cross_validate(
 ) -> Any:
     """The error on each held-out fold. The design, tuning and selection are redone without that fold.
 
+    The Series holds each fold's weighted mean loss, named ``mse``, or ``deviance`` for a ``glm``,
+    ``check_loss`` for ``rq``, or ``error_rate`` for a classifier. docs/comparing.md gives the losses of fits
+    with parts and of survival models. ``attrs["overall"]`` is the mean over all rows, which differs from the
+    mean of unequal folds. A row that its fold's fit cannot predict is left out, with a warning.
+
     Parameters
     ----------
     fit
@@ -54,18 +59,9 @@ def cross_validate(
     score : str, optional
         For a survival model, ``"concordance"`` gives that of the pairs within each fold. Higher is better.
     predictions : bool
-        Return each observation's prediction from the fit without its fold, in place of the errors.
-
-    Returns
-    -------
-    Series
-        The weighted mean loss in each fold, named ``mse``, or ``deviance`` for a ``glm``, ``check_loss``
-        for ``rq``, or ``error_rate`` for a classifier. docs/comparing.md gives the losses of fits with parts
-        and of survival models. ``attrs["overall"]`` is the mean over all rows, which differs from the mean of
-        unequal folds. A row that its fold's fit cannot predict is left out, with a warning.
-    DataFrame
-        With ``predictions=True``: ``fold``, ``predicted`` and, for a classifier, a ``prob_`` column for each
-        class. A row whose weight counts several observations appears once for each.
+        Return each observation's prediction from the fit without its fold, in place of the errors: a frame of
+        ``fold``, ``predicted`` and, for a classifier, a ``prob_`` column for each class. A row whose weight
+        counts several observations appears once for each.
 
     Examples
     --------
@@ -203,7 +199,12 @@ def _with_effects(state: FitState, refit: FitState, absent: Mask) -> Mask:
 
 
 def compare(*fits: Any, test: Any = None, **named: Any) -> pd.DataFrame:
-    """A ``glance`` row for each fit. They must share their rows, response and weights.
+    """A ``glance`` row for each fit, in the order given. They must share their rows, response and weights.
+
+    A number that a fit does not have is NaN. REML criteria compare only among mixed models with the same
+    fixed effects. Otherwise ``aic``, ``bic`` and ``log_likelihood`` are those of a refit by maximum
+    likelihood. Likewise each ``glmer`` is scored by the same approximation, and beside a fit with parts, a
+    gamma or Tweedie ``glm`` by the maximum over its dispersion.
 
     Parameters
     ----------
@@ -213,14 +214,6 @@ def compare(*fits: Any, test: Any = None, **named: Any) -> pd.DataFrame:
         Other rows, with the response. ``test_error`` is the mean squared error there, or a classifier's
         error rate, unweighted, over the rows that every fit can predict. If all are ``rq`` fits of one
         quantile, it is their mean check loss.
-
-    Returns
-    -------
-    DataFrame
-        In the order given. A number that a fit does not have is NaN. REML criteria compare only among
-        mixed models with the same fixed effects. Otherwise ``aic``, ``bic`` and ``log_likelihood`` are those
-        of a refit by maximum likelihood. Likewise each ``glmer`` is scored by the same approximation,
-        and beside a fit with parts, a gamma or Tweedie ``glm`` by the maximum over its dispersion.
 
     Examples
     --------

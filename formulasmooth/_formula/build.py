@@ -54,11 +54,9 @@ def build_design(parsed: Formula, evaluator: Evaluator, variables: dict[str, Var
         _require_room(blocks, start, n, parsed.absorbs)
     # Once the contrasts are chosen, other ordered columns need no list of their categories.
     scales = frozenset(_scales(parsed, evaluator))
-    types = {
-        name: ColumnType("factor") if kind.kind == "ordered" and name not in scales else kind
-        for name, kind in evaluator.learnt.types.items()
-    }
-    learnt = replace(evaluator.learnt, types=types)
+    types = evaluator.learnt.types
+    unranked = [name for name, kind in types.items() if kind.kind == "ordered" and name not in scales]
+    learnt = replace(evaluator.learnt, types=types | dict.fromkeys(unranked, ColumnType("factor")))
     used = tuple(variables[part.name] for part in parsed.variables)
     return Design(parsed, dict(evaluator.env), learnt, None, used, tuple(blocks), smooths, scales)
 

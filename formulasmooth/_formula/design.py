@@ -65,9 +65,6 @@ class Design:
     strata: Grouping | None = None
     centres: Vector | None = None  # what is taken off each column, in a model with a baseline
 
-    def __repr__(self) -> str:
-        return f"Design({self.formula!r})"
-
     def __getstate__(self) -> dict[str, Any]:  # patsy's objects do not pickle
         return {name: value for name, value in vars(self).items() if name not in ("values_info", "parts")}
 
@@ -260,9 +257,7 @@ class Design:
         columns = {name: values.array for name, values in found.items() if values is not None}
         return table.with_columns(columns)
 
-    def rows(
-        self, evaluator: Evaluator, observed: Observed, response: bool, groups: bool = True
-    ) -> "DesignRows":
+    def rows(self, evaluator: Evaluator, observed: Observed, response: bool, groups: bool) -> "DesignRows":
         """Encode the variables that were observed on the evaluator's table."""
         (values, kept, _), index = observed, evaluator.table.index
         n = len(index if kept is None else kept)

@@ -134,7 +134,7 @@ def _assemble(
     design: Design, evaluator: Evaluator, observed: Observed, source: Weighted
 ) -> tuple[ModelFrame, Gaps]:
     """The model frame of the observed rows, with notes on the rows that were dropped."""
-    rows = design.rows(evaluator, observed, response=True)
+    rows = design.rows(evaluator, observed, response=True, groups=True)
     complete = slice(None) if observed.kept is None else observed.kept
     if source.positions is not None:
         rows = replace(rows, input_index=source.input_index, kept=source.positions[complete])
@@ -157,9 +157,8 @@ def notes_on(design: Design, gaps: Gaps) -> tuple[str, ...]:
     as_factors = {part.name for part in design.factors}
     as_factors |= {part.name for part in design.parsed.grouping_variables}
     if series := design.parsed.series:
-        as_factors |= {
-            part.name for part in design.parsed.fit_only if series.kind != "ar1" or part != series.time
-        }
+        counted = series.time if series.kind == "ar1" else None
+        as_factors |= {part.name for part in design.parsed.fit_only if part != counted}
     as_factors -= {variable.name for variable in design.variables if variable.levels is None}
     as_factors.update(design.indicated)
     as_numbers = [part for part in design.parsed.evaluated if part.name not in as_factors]

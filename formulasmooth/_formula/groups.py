@@ -1,6 +1,6 @@
 """Grouping factors, which have a code for each row and no columns, so any number of levels."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -88,9 +88,7 @@ class RandomTerm:
         return self.grouping.levels
 
 
-def learn_grouping(
-    name: str, variables: Sequence[str], values: Mapping[str, Any]
-) -> tuple[Grouping, Positions]:
+def learn_grouping(name: str, variables: list[str], values: dict[str, Any]) -> tuple[Grouping, Positions]:
     """The grouping factor of these evaluated variables, and each row's level."""
     (codes, first), *others = (_factorise(values[variable]) for variable in variables)
     pairs = []

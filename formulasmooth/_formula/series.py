@@ -42,15 +42,8 @@ def with_series(parsed: Formula, text: Any, names: tuple[str, ...]) -> Formula:
     nodes = [*filter(None, [time]), *(group.nodes if group else ())]
     known = {part.node.key: part for part in parsed.evaluated}
     own = [known.get(node.key) or Expression(node.spelling(written), node, node.names()) for node in nodes]
-    reads = [name for part in own for name in part.reads]
-    functions = [each.value for node in nodes for each in node.walk() if each.kind == "call"]
-    return replace(
-        parsed,
-        series=SeriesCall(text, call.value, own[0] if time else None, tuple(own[bool(time) :])),
-        fit_only=(*parsed.fit_only, *own),
-        columns=tuple(dict.fromkeys([*parsed.columns, *(name for name in reads if name in names)])),
-        other_names=(*parsed.other_names, *(name for name in reads if name not in names), *functions),
-    )
+    series = SeriesCall(text, call.value, own[0] if time else None, tuple(own[bool(time) :]))
+    return replace(parsed, series=series, fit_only=(*parsed.fit_only, *own)).reading(own, names)
 
 
 def read_series(rows: DesignRows, table: Table) -> tuple[Positions, Any, pd.Index]:

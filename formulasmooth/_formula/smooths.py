@@ -28,9 +28,7 @@ class Smooth(NamedTuple):
     part: str = ""  # the linear predictor that it belongs to, unless that is the mean's
 
 
-def read_smooths(
-    parsed: Formula, variables: Mapping[str, Variable], evaluator: Evaluator
-) -> tuple[Smooth, ...]:
+def read_smooths(parsed: Formula, variables: dict[str, Variable], evaluator: Evaluator) -> tuple[Smooth, ...]:
     """The formula's smooths, in order."""
     found: dict[tuple[str, str | None], Smooth] = {}
     for call in parsed.smooths:

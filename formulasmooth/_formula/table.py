@@ -136,7 +136,7 @@ class Table(ABC):
         return _Pandas(frame, resampled=self.resampled)
 
     def withholding(self, names: Sequence[str]) -> "Table":
-        """This table in pandas, for saving. The named columns keep only which rows are missing."""
+        """This table, for saving. The named columns keep only which rows are missing."""
         codes = {name: -self.raw(name).isna().to_numpy(np.int8) for name in names}
         gaps = {name: pd.Categorical.from_codes(code, ["<not saved>"]) for name, code in codes.items()}
         return self.select(name for name in self.names if name not in gaps).with_columns(gaps)
@@ -183,14 +183,19 @@ def _from_mapping(data: Mapping[Any, Any]) -> pd.DataFrame:
 
 
 class _Pandas(Table):
-    def __init__(self, frame: pd.DataFrame, owned: bool = False, resampled: bool = False) -> None:
+    def __init__(self, frame: Any, owned: bool = False, resampled: bool = False, rows: Any = None) -> None:
         if frame.columns.nlevels > 1:
             remedy = 'Join them: data.columns = ["_".join(map(str, name)) for name in data.columns].'
             raise Error(f"The data's columns have several levels of names, and a formula needs one. {remedy}")
-        self._frame, self.index = frame, frame.index
-        self.resampled = resampled
+        self._whole, self._rows, self.resampled = frame, rows, resampled
+        self.index = frame.index if rows is None else frame.index[rows]
         self._labels = frame.columns.to_numpy(object).tolist()  # pandas lists Arrow's text one item at a time
         self.names, self._owned = tuple(map(str, self._labels)), owned
+
+    @cached
+    def _frame(self) -> pd.DataFrame:
+        """A refit seldom reads the rows that were taken, so they are copied only then."""
+        return self._whole if self._rows is None else self._whole.iloc[self._rows]
 
     def snapshot(self) -> Table:
         return self if self._owned else _Pandas(foreign.snapshot_frame(self._frame), True, self.resampled)
@@ -206,24 +211,10 @@ class _Pandas(Table):
         return _Pandas(frame, self._owned, self.resampled)
 
     def take(self, positions: Positions) -> Table:
-        return _Taken(self, positions)
+        return _Pandas(self._frame, self._owned, resampled=True, rows=positions)
 
     def to_pandas(self) -> pd.DataFrame:
         return self._frame.copy(deep=not _COPY_ON_WRITE)
-
-
-class _Taken(_Pandas):
-    """Some rows of a pandas table. A refit seldom reads them, so they are copied only then."""
-
-    resampled = True
-
-    def __init__(self, whole: _Pandas, rows: Positions) -> None:
-        self._whole, self._rows, self.index = whole, rows, whole.index[rows]
-        self.names, self._labels, self._owned = whole.names, whole._labels, whole._owned  # noqa: SLF001
-
-    @cached
-    def _frame(self) -> pd.DataFrame:
-        return self._whole._frame.iloc[self._rows]  # noqa: SLF001
 
 
 @dataclass(eq=False, repr=False)

@@ -54,7 +54,7 @@ def _instruments(old: Design, stage: Node | None, change: Expansion) -> tuple[st
     if stage:
         sides = tuple(map(replace_dots, [change.formula] * 2, stage.args, sides))
     text = " ~ ".join(sides)
-    endogenous = set(map(_key, Expansion(text, None, read_formula(f"~ {sides[0]}")[1], lambda _: []).terms))
+    endogenous = set(map(_key, Expansion(text, None, read_formula(f"~ {sides[0]}")[1]).terms))
     if endogenous & {_key([node]) for node in change.variables} - set(map(_key, change.terms)):
         raise Error(f"To change the endogenous terms of {text!r}, write them after a bar: '. ~ . | w ~ z'.")
     return f" | {text}", endogenous

@@ -140,8 +140,10 @@ def _equal(a: pd.Series, b: pd.Series) -> bool:
     return a.equals(b)
 
 
-def _for_new_rows(values: Any, old: Table, new: Table, what: str, argument: str) -> Any:
-    """An array or a Series of the fit, for other data. It is an error if the rows cannot be matched."""
+def for_new_rows(values: Any, old: Table, new: Table, what: str, argument: str) -> Any:
+    """A fit's argument, for an update with other data. It is an error if its rows cannot be matched."""
+    if values is None or isinstance(values, str):
+        return values
     numbered = new.index.equals(pd.RangeIndex(len(new)))
     if isinstance(values, pd.Series) and not (numbered and new.index.isin(old.index).all()):
         return aligned(values, new.index, what)
@@ -154,19 +156,12 @@ def _for_new_rows(values: Any, old: Table, new: Table, what: str, argument: str)
     return found if isinstance(values, pd.Series) else found.array
 
 
-def carried_weights(weights: Any, old: Table, new: Table) -> Any:
-    """The ``weights`` of a fit, for an update with other data."""
-    if weights is None or isinstance(weights, str):
-        return weights
-    return _for_new_rows(weights, old, new, "weights", "weights")
-
-
 def carried_env(env: Mapping[str, Any], used: tuple[str, ...], old: Table, new: Table) -> dict[str, Any]:
     """The ``env`` of a fit, for an update with other data. An unused array that has no match is dropped."""
     out = {name: value for name, value in env.items() if not is_column(value, len(old))}
     for name in [name for name in env if name not in out and name not in new]:
         try:
-            out[name] = _for_new_rows(env[name], old, new, f"{name!r} in env", "env")
+            out[name] = for_new_rows(env[name], old, new, f"{name!r} in env", "env")
         except Error:
             if name in used:
                 raise

@@ -14,7 +14,7 @@ from formulasmooth._base.public import public, respelt
 from formulasmooth._dask.partitions import is_partitioned
 from formulasmooth._formula import PART_ARGUMENTS, Table, update_formula
 from formulasmooth._formula.update import has_dot, part_argument, update_part
-from formulasmooth._formula.weights import carried_env, carried_weights
+from formulasmooth._formula.weights import carried_env, for_new_rows
 from formulasmooth._report import Block, Notes, Summary, Text, counted, printed
 from formulasmooth._results.summary_blocks import brief
 from formulasmooth._state import Feature, FitState, coefficients_of
@@ -139,7 +139,7 @@ class Fit:
         if "data" in changes and self._state.source.in_memory and not is_partitioned(changes["data"]):
             new = Table.of(changes["data"])
             if "weights" not in changes:
-                old["weights"] = carried_weights(call.weights, call.table, new)
+                old["weights"] = for_new_rows(call.weights, call.table, new, "weights", "weights")
             if call.env and "env" not in changes:
                 used = tuple(name for name in self._state.design.env_columns if name in text)
                 old["env"] = carried_env(call.env, used, call.table, new)

@@ -92,7 +92,7 @@ def with_new_levels(design: Design, new: Table, groups: bool = True, response: b
             given = observe(evaluator, [p for p in parsed.grouping_variables if p.name in grouping.variables])
             codes[slice(None) if given.kept is None else given.kept] = grouping.encode(given.values)
         observed.values[grouping.key] = codes[complete]
-    rows = design.rows(evaluator, observed, response)
+    rows = design.rows(evaluator, observed, response, groups=True)
     nodes = {part.name: _bare(part.node) for part in parsed.variables}
     of_smooths = {
         factor.name: as_factor(evaluator(nodes[factor.name])).codes_in(factor.labels)[complete]

@@ -52,10 +52,6 @@ def elementwise(function: Callable[..., Any], *args: Any) -> Any:
     return result
 
 
-def _power(base: Any, exponent: Any) -> Any:
-    return base * base if exponent.ndim == 0 and exponent == 2 else base**exponent
-
-
 def _compare(test: np.ufunc, left: Any, right: Any) -> Any:
     left, right = _as_time(left, right), _as_time(right, left)
     if not (_is_text(left) or _is_text(right)):
@@ -210,7 +206,7 @@ def clip(a: Any, a_min: Any, a_max: Any) -> Any:
 
 
 _DIVISIONS = {"/": np.divide, "%%": np.mod, "%": np.mod, "%/%": np.floor_divide, "//": np.floor_divide}
-_ARITHMETIC: dict[str, Any] = {"+": np.add, "-": np.subtract, "*": np.multiply, "^": _power, **_DIVISIONS}
+_ARITHMETIC: dict[str, Any] = {"+": np.add, "-": np.subtract, "*": np.multiply, "^": pow, **_DIVISIONS}
 ORDERINGS: dict[str, np.ufunc] = {"<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal}
 COMPARISONS = ORDERINGS | {"==": np.equal, "!=": np.not_equal}
 BINARY: dict[str, Callable[[Any, Any], Any]] = {

@@ -16,6 +16,7 @@ _QUOTED = 60  # the most characters of an expression that an error message repea
 
 
 Terms = list[frozenset[int]]
+Dot = Callable[[Node], list[Node]]
 BARS = ("|", "||")
 
 
@@ -26,9 +27,7 @@ def _all_variables(terms: Terms) -> frozenset[int]:
 class Expansion:
     """The terms of one right side, in R's order. A ``.`` stands for the sum of what ``dot`` gives."""
 
-    def __init__(
-        self, formula: str, left: Node | None, right: Node, dot: Callable[[Node], list[Node]]
-    ) -> None:
+    def __init__(self, formula: str, left: Node | None, right: Node, dot: Dot = lambda _: []) -> None:
         self.formula, self.dot = formula, dot
         self.intercept = True
         self.variables: list[Node] = []  # in order of first appearance, which orders those within a term

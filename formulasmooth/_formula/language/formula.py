@@ -1,6 +1,6 @@
 """A parsed formula: all that the text and the names of the columns decide."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -69,8 +69,8 @@ class Formula:
     removed: tuple[Expression, ...]  # named but in no term. As in R, their missing values still drop rows
     powers: tuple[tuple[str, Node], ...]  # each bare x^2: the name of x, and the whole
     repeats_response: bool
-    columns: tuple[str, ...]  # the columns of the data that the formula reads
-    other_names: tuple[str, ...]  # to look up in env, functions included
+    columns: tuple[str, ...] = ()  # the columns of the data that the formula reads
+    other_names: tuple[str, ...] = ()  # to look up in env, functions included
     bars: tuple[Node, ...] = ()  # the random terms as written
     random: tuple[RandomCall, ...] = ()
     slopes: tuple[Expression, ...] = ()  # the variables before their bars, and those of absorbed slopes
@@ -97,6 +97,14 @@ class Formula:
     def has_constant(self) -> bool:
         """Whether the model has an intercept, or absorbed factors or a baseline in its place."""
         return self.intercept or bool(self.absorbed) or self.baseline
+
+    def reading(self, parts: Sequence[Expression], names: Iterable[str]) -> "Formula":
+        """The formula with what these expressions read, in data whose columns have these names."""
+        present, reads = set(names), [name for part in parts for name in part.reads]
+        functions = (node.value for part in parts for node in part.node.walk() if node.kind == "call")
+        columns = dict.fromkeys([*self.columns, *(name for name in reads if name in present)])
+        others = [*self.other_names, *(name for name in reads if name not in present), *functions]
+        return replace(self, columns=tuple(columns), other_names=tuple(dict.fromkeys(others)))
 
     def is_endogenous(self, term: Iterable[str]) -> bool:
         """Whether the term of these variables is instrumented."""
@@ -200,9 +208,6 @@ def parse(text: str, names: tuple[str, ...], smooths: bool = False, baseline: bo
 
     removed = [part for part in removed if part not in slopes + grouping]
     named += slopes + grouping + fit_only
-    present = set(names)
-    reads = dict.fromkeys(name for part in named for name in part.reads)
-    functions = (node.value for part in named for node in part.node.walk() if node.kind == "call")
     return Formula(
         text=text,
         response=expression(left) if left else None,
@@ -214,8 +219,6 @@ def parse(text: str, names: tuple[str, ...], smooths: bool = False, baseline: bo
         removed=tuple(part for part in removed if not (smooths and _is_smooth(part.node))),
         powers=tuple((expression(base).name, whole) for base, whole in expansion.powers),
         repeats_response=(left,) in expansion.terms,
-        columns=tuple(name for name in reads if name in present),
-        other_names=tuple(dict.fromkeys([*(name for name in reads if name not in present), *functions])),
         bars=tuple(bars),
         random=tuple(random),
         slopes=slopes,
@@ -227,7 +230,7 @@ def parse(text: str, names: tuple[str, ...], smooths: bool = False, baseline: bo
         grouped_terms=tuple(as_term(node, text) for node in (*bars, *calls)),
         fit_only=fit_only,
         instruments=instruments,
-    )
+    ).reading(named, names)
 
 
 def _instruments(
@@ -235,7 +238,7 @@ def _instruments(
 ) -> tuple[Instruments, tuple[Expression, ...]]:
     """What ``w ~ z`` says, and the variables of its instruments."""
     text = exogenous.formula
-    own, excluded = (Expansion(text, None, side, lambda _: []) for side in stage.args)
+    own, excluded = (Expansion(text, None, side) for side in stage.args)
     misplaced = any(node.kind == "dot" or node.calls("offset") or node.calls("[") for node in stage.walk())
     if misplaced or not (own.terms and own.intercept and excluded.intercept):
         message = "After the bar, name the endogenous terms and then their instruments, as in w ~ z1 + z2."
@@ -290,14 +293,14 @@ def _random_calls(bar: Node, text: str, expression: Callable[[Node], Expression]
     for node in bar.args[0].walk():
         if node.kind == "dot" or node.calls("offset"):
             raise node.fault("Before its bar, a random term takes 1, 0 and the names of its slopes.", text)
-    expansion = Expansion(text, None, bar.args[0], lambda _: [])
+    expansion = Expansion(text, None, bar.args[0])
     if any(map(expand.is_bar, expansion.variables)):
         raise bar.fault("A random term cannot hold another. Join them with +.", text)
     if not (expansion.intercept or expansion.terms):
         message = "This random term has no columns. For an intercept in each group, write (1 | g)."
         raise bar.fault(message, text)
     powers = tuple((expression(base).name, whole) for base, whole in expansion.powers)
-    nothing = Formula(text, None, False, (), (), (), (), (), (), False, (), ())
+    nothing = Formula(text, None, False, (), (), (), (), (), (), False)
     pieces = [(expansion.intercept, expansion.terms)]
     if bar.value[0] == "||":
         pieces = [(True, [])] * expansion.intercept + [(False, [term]) for term in expansion.terms]

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from formulasmooth._base import Mask, Matrix, Vector, cached
-from formulasmooth._formula import DesignRows, Grouping
+from formulasmooth._formula import DesignRows, Grouping, Reader
 from formulasmooth._models.absorbed.absorber import dummies, largest_first
 from formulasmooth._smoothing.basis import RELATION_TOLERANCE
 from formulasmooth._state import CovarianceChoice, Feature, LinearForm, RegressionState, sandwich
-from formulasmooth._state.marginal.sums import OnBasis, OnParts, Reader
+from formulasmooth._state.marginal.sums import OnBasis, OnParts
 from formulasmooth._state.mixed import CombinedPredictor, require_absorbed_levels
 
 CANCELLED = 1e-12  # weights on the levels that add up to less than this in size are rounding error

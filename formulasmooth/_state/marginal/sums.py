@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base import Mask, Matrix, Vector, blocks
-from formulasmooth._formula import DesignRows, Grouping, linear_rates
+from formulasmooth._formula import DesignRows, Grouping, Reader, linear_rates
 from formulasmooth._numerics.local_steps import STEP
 from formulasmooth._smoothing import BLOCK_NUMBERS
 from formulasmooth._state.classifier import ClassPredictor, LinearClasses
@@ -24,7 +24,6 @@ from formulasmooth._state.estimates import has_errors
 from formulasmooth._state.fit import FitState, RegressionState
 
 FAR = 10.0  # the search for a limit takes a linear predictor further than this
-Reader = Callable[[slice], Matrix]  # gives a block of rows
 LEAST_SCORE = -1e100  # stands for the logarithm of a prior of 0, which could not be averaged
 
 
@@ -285,8 +284,7 @@ class OnScores(OnClasses):
         below, above = moved(-step), moved(step)
         return lambda block: (above(block) - below(block)) / (2 * step[block, None])
 
-    def undetermined(self, rows: Matrix) -> Mask:
-        return np.isnan(rows.sum(axis=1))
+    undetermined = LinearForm.undetermined
 
 
 def seen_points(state: FitState, rows: DesignRows) -> tuple[Mask, Matrix]:

@@ -68,9 +68,9 @@ def means(
     """The fit's mean at each level of a factor, adjusted for the other predictors. R: ``emmeans::emmeans``.
 
     Predictions are averaged over the levels of the other factors, on the link scale, with each numeric column
-    at its mean. A classifier has a row for each class's probability, and the class varies fastest. The table has
-    ``estimate``, ``std_error``, ``df``, ``lower`` and ``upper``, labelled by ``by`` and ``of``. A mean that
-    the data cannot estimate, as over an empty cell, is NaN with a warning.
+    at its mean. A classifier has a row for each class's probability, and the class varies fastest. The table
+    has ``estimate``, ``std_error``, ``df``, ``lower`` and ``upper``, labelled by ``by`` and ``of``. A mean
+    that the data cannot estimate, as over an empty cell, is NaN with a warning.
 
     Parameters
     ----------

@@ -134,8 +134,7 @@ def _effects(scenario: Scenario, averages: Averages, name: str) -> Iterator[Aver
     column, state = settings[name], settings.state
     if column.labels is not None or _is_indicator(column.values):
         labels = column.labels or ["0", "1"]
-        values = range(len(labels)) if column.labels else (0.0, 1.0)
-        each = _means(scenario, averages, name, values)
+        each = _means(scenario, averages, name, len(labels))
         first = next(each)
         for text, other in zip(labels[1:], each, strict=True):
             yield AverageEffect(name, f"{name}: {text} - {labels[0]}", other - first)
@@ -167,13 +166,13 @@ def _effects(scenario: Scenario, averages: Averages, name: str) -> Iterator[Aver
     yield AverageEffect(name, name, _without_empty(found, averages, scenario), unit, note)
 
 
-def _means(scenario: Scenario, averages: Averages, name: str, values: Sequence[float]) -> Iterator[Matrix]:
-    """The average of the mean with a column set to each of these values."""
+def _means(scenario: Scenario, averages: Averages, name: str, count: int) -> Iterator[Matrix]:
+    """The average of the mean with a column set to each of its levels, or to 0 and to 1."""
     settings, free = scenario.settings, name not in scenario.fixed and not averages.function
     if free and (factor := factor_columns(settings, scenario.rows, averages.form, name)):
         yield from (_without_empty(found, averages, scenario) for found in averages.level_means(factor))
         return
-    for value in values:
+    for value in map(float, range(count)):
         changed = Scenario(settings, {**scenario.fixed, name: value})
         yield _without_empty(averages.mean(changed.rows), averages, changed)
 

@@ -16,7 +16,7 @@ from formulasmooth._smoothing import LeastSquares
 from formulasmooth._state import FitState, RegressionState, aliasing_limits, coefficients_of, parts_of
 from formulasmooth._state.estimates import relations
 from formulasmooth._tools.checks import labelled_values, require_fits
-from formulasmooth._tools.resampling.schemes import Scheme, scheme_of
+from formulasmooth._tools.resampling.schemes import Rows, Scheme, scheme_of
 
 BATCH_NUMBERS = 2**18  # a batch of draws times the model matrix is about this size, to stay in the cache
 RANK_ROUNDING = 1e-9  # keeps 1000 * 0.025 from falling just short of 25
@@ -164,7 +164,7 @@ def _pending(scheme: Scheme, seed: int, values: Any, closed_form: bool) -> Itera
     is_plain = closed_form and state.method.unpenalised and state.method.additive_errors and state.edf > 0
     if is_plain and type(state.smoother) is LeastSquares and state.workings.robustness is None:
         linear = LinearDraws(state)
-        solver = linear.of_counts if scheme.takes_rows else linear.of_responses
+        solver = linear.of_counts if isinstance(scheme, Rows) else linear.of_responses
     size = max(1, BATCH_NUMBERS // (state.n * max(1, len(state.design.column_names))))
     for batch in blocks(len(values), size):
         drawn = scheme.draw(rng, len(values[batch]))
@@ -189,7 +189,7 @@ def _refitted_values(fit: Any, scheme: Scheme, draw: Vector, statistic: Any, est
             "matched to them. Return the same quantities each time, as f.predict(new) does for fixed rows."
         )
     out = (values if same else values.reindex(estimate.index)).to_numpy(copy=True)
-    if scheme.takes_rows and (not same or (np.isnan(out) != np.isnan(estimate.to_numpy())).any()):
+    if isinstance(scheme, Rows) and (not same or (np.isnan(out) != np.isnan(estimate.to_numpy())).any()):
         out[_redefined(fit._state, draw, estimate)] = np.nan
     return out
 

@@ -36,7 +36,6 @@ class Scheme(ABC):
 
     state: FitState
     drawn: ClassVar[str]
-    takes_rows = False  # whether a draw counts the rows, and does not replace their responses
 
     @property
     def description(self) -> str:
@@ -80,7 +79,6 @@ class Rows(Scheme):
 
     cluster: Any
     description: str = "the rows"
-    takes_rows = True
 
     @cached
     def clusters(self) -> Positions | None:

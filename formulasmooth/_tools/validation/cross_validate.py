@@ -126,7 +126,8 @@ def _held_out(
         if listed or not isinstance(weights, str | None):
             weights = kept[~absent]
         try:
-            changes = {"data": table.take(np.flatnonzero(~absent)), "weights": weights}
+            data = table.take(rows := np.flatnonzero(~absent))
+            changes = {"data": data, "weights": weights}
             changes |= prior_among(state, state.codes[~absent]) if state.predictor.labels else {}
             if selection:
                 start, options = formulas_without(searched[0], call, absent), dict(selection.options)
@@ -138,10 +139,9 @@ def _held_out(
                 # Which levels the fold has seen depends on the factors that it chose.
                 seen = _seen(refitted(refit, data=table, weights=None)._state, absent)
             else:
-                own = None if weights is None else kept[~absent]
-                known = resampled_frame(frame, np.flatnonzero(~absent), table.index[~absent], own)
-                # Knots, centres and the like must be learnt without the fold.
-                with recalling({"frame": None if state.design.learnt.calls else known}):
+                own = None if weights is None else kept[rows]
+                learns = state.design.learnt.calls  # knots, centres and the like, which must not see the fold
+                with recalling({"frame": None if learns else resampled_frame(frame, rows, data.index, own)}):
                     refit = refitted(fit, **formulas_without(frame, call, absent), **changes)
                 seen = _seen(state, absent)
             testable = seen & (left < counts) & _with_effects(state, refit._state, absent)

@@ -118,9 +118,7 @@ def _require_room(blocks: list[TermBlock], columns: int, n: int, absorbs: bool) 
     if columns > MAX_COLUMNS:
         raise Error(f"The model would have {columns:,} columns, and the limit is {MAX_COLUMNS:,}. {cause}")
     if widest.width > max(_WIDE, _MAX_COLUMNS_PER_ROW * n):
-        raise Error(
-            f"{name} needs {widest.width:,} columns for {n:,} rows, too many to estimate. "
-            "If it identifies rows, leave it out of the formula."
-        )
+        fault = f"{name} needs {widest.width:,} columns for {n:,} rows, too many to estimate."
+        raise Error(f"{fault} If it identifies rows, leave it out of the formula.")
     entries = n * held + _TRIANGLE_COPIES * min(n, columns) * columns
     require_memory(entries, f"A model of {n:,} rows and {columns:,} columns", cause)

@@ -264,10 +264,8 @@ class InMemory(RowSource):
         except TypeError as error:
             raise Error(f"{argument} must hold one label in each row ({error}).") from None
         if (codes < 0).any():
-            raise Error(
-                f"{argument} is missing in rows {listing(rows.index[codes < 0])}, which the fit uses. "
-                "Fill those in, or drop the rows and fit again."
-            )
+            fault = f"{argument} is missing in rows {listing(rows.index[codes < 0])}, which the fit uses."
+            raise Error(f"{fault} Fill those in, or drop the rows and fit again.")
         refuse_lookalike_groups(argument, distinct)
         return codes, distinct
 

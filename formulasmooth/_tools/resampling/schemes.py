@@ -277,10 +277,8 @@ def scheme_of(state: Any, method: str, cluster: Any, strata: Any) -> Scheme:
     if method == "auto" and not ways:
         return _valid_scheme(state)
     if method != "parametric" and state.design.has_random_effects:
-        raise Error(
-            f"{state.call} has no independent rows, as those of one group share its random effects. "
-            'Draw new groups with method="parametric", or whole groups with cluster=.'
-        )
+        fault = f"{state.call} has no independent rows, as those of one group share its random effects."
+        raise Error(f'{fault} Draw new groups with method="parametric", or whole groups with cluster=.')
     if method == "rows":
         return Rows(state, None)
     state.require(Feature.SIMULATION)

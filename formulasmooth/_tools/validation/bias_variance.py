@@ -73,10 +73,8 @@ def bias_variance(
 def _linear_state(fit: Any) -> RegressionState:
     [state] = require_fits("bias_variance", [fit])
     if not state.family.is_linear:
-        raise Error(
-            f"bias_variance needs a fit that is linear in the response, and {state.call} is not. "
-            "Use fs.cross_validate to estimate its error."
-        )
+        fault = f"bias_variance needs a fit that is linear in the response, and {state.call} is not."
+        raise Error(f"{fault} Use fs.cross_validate to estimate its error.")
     state.require(Feature.SINGLE_CURVE, Feature.SMOOTHER_MATRIX, Feature.SIMULATION)
     return cast(RegressionState, state)
 

@@ -88,10 +88,8 @@ def cross_validate(
     scored = ~np.isnan(loss)
     reason = f"has not seen their level, or {scoring.gap}"
     if not scored.any():
-        raise Error(
-            f"No held-out row can be predicted: for all rows, the fit without their fold {reason}. "
-            "If groups= names a factor of the model, take it out of the formula."
-        )
+        fault = f"No held-out row can be predicted: for all rows, the fit without their fold {reason}."
+        raise Error(f"{fault} If groups= names a factor of the model, take it out of the formula.")
     if not scored.all():
         labels = listing(source.index[np.unique(row_of[~scored])])
         outcome = "have no prediction" if predictions else "are left out of the error"

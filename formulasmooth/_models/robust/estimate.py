@@ -28,7 +28,7 @@ S_CUTOFF = 1.548  # with this bisquare, half of the rows can be outliers
 CANDIDATES, FIRST_STEPS, FINALISTS = 500, 2, 5  # as Salibian-Barrera and Yohai (2006) advise
 SEARCHED_ROWS, ROWS_PER_COLUMN = 1000, 10  # the candidates are judged on a sample of this size
 CANDIDATE_TOLERANCE = 1e-3  # of the scale: enough to rank candidates that are not yet refined
-FINALIST_TOLERANCE = 1e-5  # in standard errors: the error that this leaves in the scale is its square
+SCALE_TOLERANCE = 1e-13
 BATCH_NUMBERS = 2**17  # a batch of candidates times the model matrix is about this size, to stay in the cache
 LOW_WEIGHT = 0.5  # a row with less is not counted as kept, and may be brought back
 LEAST_INFLUENCE = 0.05  # a row that may be given up has this hat value, and this weight in the other's fit
@@ -63,9 +63,7 @@ def exact_level(y: Vector) -> float:
     return rounding_level(y) + ROUNDING * median(np.abs(y))
 
 
-def m_estimate(
-    q: Matrix, y: Vector, psi: Psi, start: Vector, scale: float | str = "mad", tolerance: float = TOLERANCE
-) -> MEstimate:
+def m_estimate(q: Matrix, y: Vector, psi: Psi, start: Vector, scale: float | str = "mad") -> MEstimate:
     """Iteratively reweighted least squares (Huber 1981, section 7.8). R: ``MASS::rlm``.
 
     The scale is held at a number, or is found at each step: ``"mad"`` from the median absolute residual,
@@ -76,12 +74,12 @@ def m_estimate(
     for _ in progress(range(MOST_STEPS), None, "Reweighting"):
         residuals = y - q @ coefficients
         if scale == "s":
-            size = float(m_scale(residuals, len(start), exact, tolerance, size or None))
+            size = float(m_scale(residuals, len(start), exact, SCALE_TOLERANCE, size or None))
         else:
             size = scale if isinstance(scale, float) else median(np.abs(residuals)) / NORMAL_MAD
         if size <= exact:
             return MEstimate(coefficients, residuals, 0.0)
-        if moved <= tolerance * size + ROUNDING * math.hypot(*coefficients):
+        if moved <= TOLERANCE * size + ROUNDING * math.hypot(*coefficients):
             return MEstimate(coefficients, residuals, size)
         weights = psi.weight(residuals / (psi.cutoff * size))
         # Any matrix near the cross-product leads to the same solution, and making it is most of the cost.
@@ -94,19 +92,20 @@ def m_estimate(
 
 def m_scale(residuals: Matrix, p: int, exact: float, tolerance: float, guess: Any = None) -> Vector:
     """The scale at which the bisquare losses, each at most 1, add up to ``(n - p) / 2`` on the last axis."""
-    sizes, n = np.abs(residuals), residuals.shape[-1]
+    sizes, n = np.abs(residuals) / S_CUTOFF, residuals.shape[-1]
     target = (n - p) / 2
-    is_exact = (sizes > exact).sum(axis=-1) <= target
-    if guess is None:
-        guess = np.partition(sizes, middle := n - 1 - int(target))[..., middle] / NORMAL_MAD
+    is_exact = (np.abs(residuals) > exact).sum(axis=-1) <= target
+    if guess is None:  # from the median of the sizes that are not zero
+        middle = n - 1 + (sizes == 0).sum(axis=-1, keepdims=True) + np.arange(2)
+        pair = np.take_along_axis(np.sort(sizes), np.minimum(middle // 2, n - 1), axis=-1)
+        guess = pair.mean(axis=-1) * S_CUTOFF / NORMAL_MAD
     scale, low, high = np.where(is_exact | (guess == 0), 1, guess), np.zeros(()), np.full((), np.inf)
     while True:  # Newton's method on the logarithm, within a bracket
-        squared = np.minimum(sizes / (S_CUTOFF * scale[..., None]), 1) ** 2
+        squared = np.minimum(sizes / scale[..., None], 1) ** 2
         rest = (1 - squared) ** 2
-        slope = np.vecdot(squared, rest)
-        excess = n - target - rest.sum(axis=-1) + slope
-        step = excess / np.maximum(6 * slope, np.abs(excess) + ROUNDING)
-        new = scale * np.exp(step)
+        excess, slope = n - np.vecdot(rest, 1 - squared) - target, 6 * np.vecdot(squared, rest)
+        step = excess / np.maximum(np.maximum(slope, np.abs(excess)), ROUNDING)
+        new = scale * np.vectorize(math.exp)(step)  # NumPy's own may differ in the last bit; see s_estimate
         if (done := is_exact | (np.abs(step) <= tolerance) | (high - low <= tolerance * scale)).all():
             return new * ~is_exact
         low, high = np.where(excess > 0, scale, low), np.where(excess > 0, high, scale)
@@ -136,24 +135,25 @@ def s_estimate(q: Matrix, y: Vector, seed: int) -> MEstimate:
         through = np.array([independent_rows(unit * own[:, None]) for own in shuffled])
         candidates[batch], scales[batch] = _improved(x, z, passing_through(x, z, through), exact)
     best = candidates[np.argsort(scales, kind="stable")[:FINALISTS]]
-    finalists = [m_estimate(x, z, psi, start, "s", FINALIST_TOLERANCE) for start in best]
+    finalists = [m_estimate(x, z, psi, start, "s") for start in best]
+    # A tiny level can give two minima one scale. Rounding then decides, and a file of format 1 relies on it.
     finalists.sort(key=lambda each: each.scale)
     # A sample can rank two different minima wrongly, so all the rows judge the finalists.
     starts = [to_whole @ each.coefficients for each in finalists]
     if sampled:
-        starts.sort(key=lambda start: float(m_scale(y - q @ start, p, exact, TOLERANCE)))
+        starts.sort(key=lambda start: float(m_scale(y - q @ start, p, exact, SCALE_TOLERANCE)))
     return m_estimate(q, y, psi, starts[0], "s")
 
 
 def _improved(q: Matrix, y: Vector, coefficients: Matrix, exact: float) -> tuple[Matrix, Vector]:
     """Candidates, which are rows, after their first steps of reweighting, and their scales."""
-    residuals = y - coefficients @ q.T
+    residuals = y - (q @ coefficients[:, :, None])[:, :, 0]
     scales = m_scale(residuals, q.shape[1], exact, CANDIDATE_TOLERANCE)
     for _ in range(FIRST_STEPS):
         weights = bisquare(residuals / (S_CUTOFF * np.where(scales, scales, 1)[:, None]))
-        steps = np.linalg.solve(cross_product(q, weights), (weights * residuals @ q)[:, :, None])[:, :, 0]
+        steps = np.linalg.solve(cross_product(q, weights), ((weights * residuals)[:, None] @ q).mT)[:, :, 0]
         coefficients = coefficients + steps * (scales > 0)[:, None]
-        residuals = y - coefficients @ q.T
+        residuals = y - (q @ coefficients[:, :, None])[:, :, 0]
         scales = m_scale(residuals, q.shape[1], exact, CANDIDATE_TOLERANCE, scales)
     return coefficients, scales
 

@@ -3,9 +3,9 @@
 import difflib
 import math
 import re
-from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import pairwise
+from operator import itemgetter
 from typing import Any, Unpack
 
 import numpy as np
@@ -20,8 +20,7 @@ from formulasmooth._state import CovarianceChoice, coefficients_of, estimates_of
 from formulasmooth._tools.checks import labelled_values, require_fits
 from formulasmooth._tools.inference.terms import aliasing_notes, dispersion, dispersion_notes, tested
 
-_NUMBER = re.compile(r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
-_OPERATORS = "+-*/="
+_NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 Token = int | float | str  # a coefficient's position, a number or an operator
 # A function that the method suits is nearly straight over a standard error, so over this share of one the
 # five-point rule's error is below rounding. The second bound keeps the step above the estimate's rounding.
@@ -168,10 +167,9 @@ def equations(text: str, names: Sequence[str]) -> Matrix:
                 hint = "Only equalities can be tested, and several go in a list: ['a = 0', 'b = 0']."
             fault = f"{unread!r} does not start with a coefficient's name"
             raise Error(f"In the hypothesis {text!r}, {fault}. {hint}")
-    counts = Counter(names)
     for name in (names[token] for token in tokens if isinstance(token, int)):
-        if counts[name] > 1:
-            raise Error(f"{counts[name]} coefficients are named {name!r}. Give the hypothesis as a matrix.")
+        if (count := names.count(name)) > 1:
+            raise Error(f"{count} coefficients are named {name!r}. Give the hypothesis as a matrix.")
     cuts = [-1, *(at for at, token in enumerate(tokens) if token == "="), len(tokens)]
     sides = np.array([_side(tokens[start + 1 : end], len(names), text) for start, end in pairwise(cuts)])
     rows = sides[:-1] - sides[1:] if len(sides) > 1 else sides
@@ -185,25 +183,15 @@ def _without_spaces(text: str) -> str:
 
 def _tokens(text: str, names: Sequence[str]) -> tuple[list[Token], str]:
     """The tokens, and whatever could not be read. Names may hold operators, so the longest one wins."""
-    longest_first = sorted(range(len(names)), key=lambda j: -len(names[j]))
-    tokens: list[Token] = []
-    rest = text.lstrip()
-    while rest.strip():
-        whole = (j for j in longest_first if rest.startswith(names[j]))
-        found = next((j for j in whole if rest[len(names[j]) :].lstrip()[:1] in _OPERATORS), None)
-        if found is not None:
-            tokens.append(found)
-            length = len(names[found])
-        elif number := _NUMBER.match(rest):
-            tokens.append(float(number[0]))
-            length = number.end()
-        elif rest[0] in _OPERATORS:
-            tokens.append(rest[0])
-            length = 2 if rest.startswith("==") else 1
-        else:
-            return tokens, rest
-        rest = rest[length:].lstrip()
-    return tokens, ""
+    longest_first = sorted((name for name in names if name in text), key=len, reverse=True)
+    known = "|".join(map(re.escape, longest_first)) or "(?!)"  # the second matches nothing
+    pattern = re.compile(rf"({known})(?=\s*(?:[-+*/=]|$))|({_NUMBER})|([-+*/]|==?)")
+    readers: list[Callable[[str], Token]] = [names.index, float, itemgetter(0)]  # for each of its groups
+    tokens, rest = [], text.lstrip()
+    while found := pattern.match(rest):
+        tokens += [read(word) for read, word in zip(readers, found.groups(), strict=True) if word]
+        rest = rest[found.end() :].lstrip()
+    return tokens, rest
 
 
 def _side(tokens: Sequence[Token], count: int, text: str) -> list[float]:
@@ -215,15 +203,14 @@ def _side(tokens: Sequence[Token], count: int, text: str) -> list[float]:
         raise Error(f"The hypothesis {text!r} is not a linear equation. {remedy}")
     total = [0.0] * (count + 1)
     for match in re.finditer(r"[-+]*[^-+]+", shape):
-        multiple, position, previous = (-1.0) ** match[0].count("-"), count, None
-        for token in tokens[match.start() : match.end()]:
+        multiple, position = (-1.0) ** match[0].count("-"), count
+        for previous, token in pairwise([None, *tokens[match.start() : match.end()]]):
             if isinstance(token, int):
                 position = token
             elif isinstance(token, float):
                 if previous == "/" and token == 0:
                     raise Error(f"The hypothesis {text!r} divides by zero.")
                 multiple = multiple / token if previous == "/" else multiple * token
-            previous = token
         total[position] += multiple
     return total
 

@@ -17,7 +17,7 @@ from formulasmooth._tools.inference.terms import require_least_squares
 START = np.linspace(-2, 2, 9)  # the usual ladder of powers, from which the search sets out
 LARGEST_EXPONENT = 300  # exp of this can still be squared in float64
 POWER_TOLERANCE = 1e-7  # the likelihood is flat to rounding within about this of its maximum
-LEAST_POWER = 1e-20  # a smaller power gives the logarithm, to rounding
+LEAST_POWER = 1e-20  # so small a power gives the logarithm, to rounding
 BATCH_NUMBERS = 2**24  # transformed responses that are held at once
 PROFILE_POINTS = 81
 
@@ -30,15 +30,12 @@ class PowerProfile:
     logs: Vector
 
     def __call__(self, powers: Any) -> Vector:
-        powers, n = np.atleast_1d(powers), len(self.logs)
+        powers, n = np.where(np.abs(powers) < LEAST_POWER, LEAST_POWER, powers).ravel(), len(self.logs)
         rss, batches = np.empty(len(powers)), blocks(len(powers), max(1, BATCH_NUMBERS // n))
         for batch in progress(batches, len(batches), "Profiling"):
-            z = np.array([self._transformed(power) for power in powers[batch]]).T
+            z = np.expm1(np.outer(powers[batch], self.logs)).T / powers[batch]
             rss[batch] = self.state.frame.weights @ (z - self.state.smoother.apply(z)) ** 2
         return -n / 2 * np.log(np.maximum(rss, np.finfo(float).tiny))
-
-    def _transformed(self, power: float) -> Vector:
-        return self.logs if abs(power) < LEAST_POWER else np.expm1(power * self.logs) / power
 
     @property
     def reach(self) -> float:

@@ -10,10 +10,10 @@ import numpy as np
 from formulasmooth._base import Error, Matrix, Vector, fieldwise
 from formulasmooth._families import Family, JointFamily, Poisson
 from formulasmooth._formula import ModelFrame, Variable, frozen_frame
-from formulasmooth._numerics import QRFactor, Solution, column_norms, each_block, reduce, solve, unshift
+from formulasmooth._numerics import QRFactor, Solution, column_norms, reduce, solve, unshift
 from formulasmooth._numerics.products import products_of
 from formulasmooth._numerics.qr import merge
-from formulasmooth._smoothing import LeastSquares
+from formulasmooth._smoothing import LeastSquares, linear_values
 from formulasmooth._state import Feature, InMemory, RegressionState, TermTest, parts_of, predictor_of
 from formulasmooth._state.estimates import aliased_columns
 from formulasmooth._state.normal import aliasing_limits, reduce_rows
@@ -90,8 +90,7 @@ def _parts_within(small: RegressionState, large: RegressionState) -> bool:
         (columns, own), (span, offset) = of(small, part), of(large, part)
         gap = np.where(np.isclose(own, offset, rtol=SAME_OFFSET, atol=0), 0, own - offset)
         intercept = span.size > 0 and (span[:, 0] == 1).all()
-        factor = reduce(span, np.column_stack([columns, gap]), intercept=intercept)
-        if not _spans(solve(factor), factor):
+        if not _spans(solve(reduce(span, np.column_stack([columns, gap]), intercept=intercept))):
             return False
     return True
 
@@ -101,10 +100,10 @@ def _written(state: RegressionState) -> set[tuple[str, Any]]:
     return {(name, key) for name, own, _ in parts_of(state) for key in (*own.column_names, own.offsets)}
 
 
-def _spans(solution: Solution, factor: QRFactor, condition: float = 0.0) -> bool:
-    """Whether the factor's columns span its responses, which come from a matrix with this condition."""
+def _spans(solution: Solution, condition: float = 0.0) -> bool:
+    """Whether a solution's columns span its responses, which come from a matrix with this condition."""
     rounding = ROUNDING * (solution.condition + condition)
-    return bool((np.sqrt(solution.rss) <= (TOLERANCE + rounding) * column_norms(factor.y)).all())
+    return bool((np.sqrt(solution.rss) <= (TOLERANCE + rounding) * column_norms(solution.factor.y)).all())
 
 
 def _random_within(small: RegressionState, large: RegressionState) -> bool:
@@ -132,14 +131,13 @@ def embedding(states: Sequence[RegressionState], small: int, large: int) -> tupl
     """The large model's estimable coefficients that give the small one's columns, and the offsets' gap."""
     inner, outer = states[small].frame, states[large].frame
     targets = np.column_stack([inner.rows[:][:, ~aliased_columns(states[small])], offset_gap(inner, outer)])
-    factor = reduce_rows(outer, targets)
-    solution = solve(factor, aliasing_limits(outer.design))
+    solution = solve(reduce_rows(outer, targets), aliasing_limits(outer.design))
     factors = [{group.spelling for group in own.design.parsed.absorbed} for own in (inner, outer)]
     if factors[0] != factors[1]:
         raise Error("A Wald test is of coefficients, so the fits must absorb the same factors.")
-    if not _spans(solution, factor):
+    if not _spans(solution):
         raise _not_nested(states, small, large)
-    multiples = unshift(solution.coefficients(), factor.shift[solution.kept])
+    multiples = unshift(solution.coefficients(), solution.factor.shift)
     return multiples[:, :-1], multiples[:, -1]
 
 
@@ -199,7 +197,7 @@ def fixed_within(small: RegressionState, large: RegressionState) -> bool:
     if Feature.FITTED_MEAN in small.method.lacks:
         return _parts_within(small, large)
     if small.source.in_memory or large.source.in_memory:
-        inner, outer = small.source.collect().frame, large.source.collect().frame
+        inner, outer = small.frame, large.frame
         return _written_within(inner, outer) or _spanned(small, large, _with_probes(small, inner, outer))
 
     def of_part(outer: InMemory) -> tuple[QRFactor, float]:
@@ -218,9 +216,8 @@ def fixed_within(small: RegressionState, large: RegressionState) -> bool:
 
 def _reproduced(small: RegressionState, large: RegressionState) -> bool:
     """Whether the large fit's smoother reproduces a random fit of the small one, and their offsets' gap."""
-    inner, outer = small.source.collect().frame, large.source.collect().frame
     probe = small.smoother.apply(np.random.default_rng(0).normal(size=small.n))
-    probes = np.column_stack([probe, offset_gap(inner, outer)])
+    probes = np.column_stack([probe, offset_gap(small.frame, large.frame)])
     left = probes - large.smoother.apply(probes)
     return bool((column_norms(left) <= TOLERANCE * column_norms(probes)).all())
 
@@ -248,16 +245,16 @@ def _with_probes(small: RegressionState, inner: ModelFrame, outer: ModelFrame) -
     One probe is a random combination of the small model's columns, and the other is the difference between
     the offsets. The models are nested if the outer columns span both.
     """
-    smoother, rows = small.workings.basis, inner.rows
+    smoother = small.workings.basis
     direction = smoother.root @ np.random.default_rng(0).normal(size=(smoother.root.shape[1], 1))
-    probe = np.vstack(list(each_block(lambda block: smoother.rotated(rows[block], direction), rows.shape)))
+    probe = linear_values(inner.rows, smoother.factor.shift, direction)[0]
     return reduce_rows(outer, np.column_stack([probe, offset_gap(inner, outer)]))
 
 
 def _spanned(small: RegressionState, large: RegressionState, factor: QRFactor) -> bool:
     """Whether the large model's columns span both probes."""
     condition = cast(LeastSquares, small.workings.basis).solution.condition
-    return _spans(solve(factor, aliasing_limits(large.design)), factor, condition)
+    return _spans(solve(factor, aliasing_limits(large.design)), condition)
 
 
 class Piece(NamedTuple):

@@ -165,11 +165,10 @@ def forward(scope: Candidates, most: int) -> list[Model]:
     path: list[Model] = [[]]
     for _ in progress(range(most), most, "Adding terms"):
         terms, adds = path[-1], scope.addable(path[-1])
-        columns, users = scope.span(terms), scope.users(terms)
+        users = scope.users(terms)
         groups = [scope.alone[term][users[scope.alone[term]] == 0] for term in adds]
-        real = iter(scope.models.adding(columns, [group for group in groups if len(group)]))
-        rss = [(next(real) if len(group) else scope.models.score(columns)).deviance for group in groups]
-        path.append([*terms, adds[_first_least(rss)]])
+        larger = scope.models.adding(scope.span(terms), groups)
+        path.append([*terms, adds[_first_least(each.deviance for each in larger)]])
     return path
 
 

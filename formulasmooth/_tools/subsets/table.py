@@ -9,7 +9,6 @@ import pandas as pd
 
 from formulasmooth._base import Error, is_number, one_of, whole
 from formulasmooth._base.public import public
-from formulasmooth._formula import Design
 from formulasmooth._models.linear.lm import LinearFit
 from formulasmooth._report import AnovaTable
 from formulasmooth._state import Selection
@@ -26,21 +25,17 @@ CRITERIA = {"bic": 1, "cp": 1, "adj_r_squared": -1}  # with the sign that makes 
 class Subsets(AnovaTable):
     """A row for the best model of each size. Whatever is derived from it is a plain frame."""
 
-    _metadata = ["_fit", "_searched", "_models", "_options", "_scores"]
+    _metadata = ["_fit", "_models", "_options", "_scores"]
     _fit: LinearFit
-    _searched: Design
     _models: list[Model]
     _options: dict[str, Any]
     _scores: pd.DataFrame  # as the search left them, whatever the user does to the table
 
     @classmethod
-    def found(
-        cls, scores: pd.DataFrame, fit: LinearFit, searched: Design, models: list[Model], **options: Any
-    ) -> "Subsets":
+    def found(cls, scores: pd.DataFrame, fit: LinearFit, models: list[Model], **options: Any) -> "Subsets":
         """The table of a search, with what it takes to fit a model and to search again."""
         table = cls(scores.copy())
-        table._scores, table._fit, table._searched = scores, fit, searched
-        table._models, table._options = models, options
+        table._scores, table._fit, table._models, table._options = scores, fit, models, options
         return table
 
     @public
@@ -61,7 +56,7 @@ class Subsets(AnovaTable):
             number = int(size)
         else:
             raise Error(f"size must be a whole number from 0 to {largest}, or a criterion, not {size!r}.")
-        state = with_terms(self._fit, self._models[number], self._searched)
+        state = with_terms(self._fit, self._models[number], self._fit._state.design)
         options = {**self._options, "size": size}
         selection = Selection(chosen, spelt_out(self._fit._state), (), options, scores)
         return LinearFit(replace(state, selection=selection))
@@ -144,4 +139,4 @@ def subsets(
             "bic": np.where(rank < n, n * np.log(share) + rank * math.log(n), math.nan),
         }
     scores = pd.DataFrame(columns, pd.RangeIndex(len(models), name="size"))
-    return Subsets.found(scores, fit, scope.design, models, method=method, max_size=max_size)
+    return Subsets.found(scores, fit, models, method=method, max_size=max_size)

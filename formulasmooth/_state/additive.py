@@ -98,8 +98,7 @@ class AdditivePredictor(BasisPredictor):
 
     def slope_rule(self, design: Design, derivative: int | str, of_mean: bool) -> SlopeRule:
         link = self.link if of_mean and not self.link.additive else None
-        points = partial(SlopePoints, self, slope_variable(design, derivative), link)
-        return SlopeRule(points, values=SlopePoints.values)
+        return SlopeRule(partial(SlopePoints, self, slope_variable(design, derivative), link))
 
 
 def terms_of(state: RegressionState) -> Sequence[PenalisedTerm]:
@@ -127,10 +126,8 @@ def slope_variable(design: Design, derivative: int | str) -> str:
         splines = (smooth for smooth in design.all_smooths if smooth.bases != ("re",))
         name, *others = dict.fromkeys(name for smooth in splines for name in smooth.variables) or numeric
         if others:
-            raise Error(
-                f"The fit has a slope in each of {listing([name, *others])}. "
-                f"Name one, as in derivative={name!r}."
-            )
+            remedy = f"Name one, as in derivative={name!r}."
+            raise Error(f"The fit has a slope in each of {listing([name, *others])}. {remedy}")
     for other in design.variables:
         if other.name != name and set(other.sources) & set(numeric[name].sources):
             raise Error(

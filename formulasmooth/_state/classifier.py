@@ -19,7 +19,7 @@ from formulasmooth._state.additive import basis_rates
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.labels import Labels
 from formulasmooth._state.mixed import MixedPredictor, require_seen
-from formulasmooth._state.normal import aliasing_limits, project
+from formulasmooth._state.normal import project
 from formulasmooth._state.prediction import require_random_effects
 from formulasmooth._state.predictor import Coefficients, Predictor, coordinates_of
 from formulasmooth._state.random_columns import with_new_levels
@@ -30,7 +30,7 @@ from formulasmooth._terms import BasisPoints, PenalisedTerm
 ClassLink = Literal["logit", "cumulative logit", "log", "identity"]
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False)
 class ClassPredictor(Predictor):
     """It gives each class a score, and the highest wins."""
 
@@ -80,7 +80,7 @@ class ClassPredictor(Predictor):
         return {"Classes": listing(self.labels.classes.tolist(), 10)}
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False)
 class LocalClasses(ClassPredictor):
     """A local smoother of the classes' indicators."""
 
@@ -96,7 +96,7 @@ class LocalClasses(ClassPredictor):
         return self.smoother.apply(self.indicators, at)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False)
 class QuadraticClasses(ClassPredictor):
     """Each class has a normal distribution of the ``kept`` columns, less their shift."""
 
@@ -117,7 +117,7 @@ class QuadraticClasses(ClassPredictor):
         return constants - np.vstack([np.empty((0, len(parts))), *each_block(of_block, x.shape)]) / 2
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False)
 class LinearClasses(ClassPredictor):
     """K linear predictors of the model matrix: ``(points - shift) @ estimates + constants``.
 
@@ -237,11 +237,10 @@ class ClassWorkings:
 
     def submodels(self, frame: ModelFrame | None) -> Submodels:
         """For a likelihood, the models made of its own columns, or of another frame's on the same rows."""
-        frame, rule = frame or self.source.frame, cast(Any, self.rule)
-        return rule.submodels(frame.rows, frame.design.intercept, aliasing_limits(frame.design))
+        return cast(Any, self.rule).submodels((frame or self.source.frame).rows)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False)
 class ClassifierState(FitState[ClassWorkings]):
     """A rule that gives each class a score. Matrices have a row per point and a column per class."""
 

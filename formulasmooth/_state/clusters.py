@@ -135,9 +135,8 @@ def _ways(state: FitState, cluster: Any) -> list[Any]:
         raise Error('cluster is an empty list. Name its columns, as in ["firm", "year"], or leave it out.')
     rows = (state.n, len(state.call.table)) if state.source.in_memory else ()
     one_per_row = len(cluster) in rows and not all(_names_a_way(each, state) for each in cluster)
-    if len(cluster) > MOST_WAYS or one_per_row:
-        return [cluster]
-    if not all(isinstance(each, str) or pd.api.types.is_list_like(each) for each in cluster):
+    are_ways = (isinstance(each, str) or pd.api.types.is_list_like(each) for each in cluster)
+    if len(cluster) > MOST_WAYS or one_per_row or not all(are_ways):
         return [cluster]
     return list({each if isinstance(each, str) else id(each): each for each in cluster}.values())
 

@@ -31,7 +31,7 @@ class DensityPredictor(Predictor):
         return {"Kernel": self.kernel.name, **{f"Bandwidth of {name}": width for name, width in widths}}
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False)
 class DensityState(FitState):
     """A fit that has no response."""
 

@@ -98,7 +98,7 @@ class Selection(NamedTuple):
     path: pd.DataFrame
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False)
 class FitState(Generic[T]):
     """The parts that every fit has, with workings of type T. Only a local smoother's predictor needs rows."""
 
@@ -187,7 +187,7 @@ def parts_of(state: FitState) -> list[PartColumns]:
     return [PartColumns(name, own, places.get(name, slice(0, None))) for name, own in designs.items()]
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False)
 class RegressionState(FitState[Workings]):
     """A fit of the mean, or of a quantile, of one response. It adds only short names for its parts."""
 
@@ -278,10 +278,8 @@ def predictor_fields(statistics: Statistics, coefficients: Coefficients, **own: 
 
 def state_of(statistics: Statistics, predictor: Predictor, tuning: Tuning | None = None) -> RegressionState:
     """The state of a new fit."""
-    source, method = statistics.workings.source, statistics.workings.method
-    return RegressionState(
-        source=source, method=method, predictor=predictor, statistics=statistics, tuning=tuning
-    )
+    workings = statistics.workings
+    return RegressionState(workings.source, workings.method, predictor, statistics, tuning)
 
 
 def basis_state(workings: Workings, coefficients: Coefficients, **given: Any) -> RegressionState:

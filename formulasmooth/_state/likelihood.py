@@ -137,7 +137,7 @@ class FittedRows(ABC):
         return variance
 
 
-class Likelihood(ABC):
+class Likelihood:
     """The distribution of the response, and how the model was fitted to it."""
 
     family: Family
@@ -165,9 +165,9 @@ class Likelihood(ABC):
         """The deviance of the model with no terms. By default it is the total sum of squares."""
         return source.total_squares
 
-    @abstractmethod
     def log_likelihood(self, source: RowSource, deviance: float) -> float:
-        """The log-likelihood of the fit. R: ``logLik``."""
+        """The log-likelihood of the fit, unless the model gives it with its statistics. R: ``logLik``."""
+        raise NotImplementedError
 
     def submodels(self, own: BasisSmoother, frame: ModelFrame | None, limits: Vector) -> Submodels:
         """The unpenalised models made of the fit's own columns, or of another frame's on the same rows."""

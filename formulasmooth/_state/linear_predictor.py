@@ -44,11 +44,10 @@ def at_own_rows(state: RegressionState, own: FittedRows, variance: Variance | No
 
 def at_new_rows(state: RegressionState, rows: DesignRows, variance: Variance | None) -> tuple[Vector, Vector]:
     """At complete new rows, with a warning of those at which it cannot be trusted."""
-    at = state.points(rows)
     if state.method.local:
-        eta, spread = _watched(state, rows, at, variance)
+        eta, spread = _watched(state, rows, variance)
     else:
-        predictor = state.linear
+        predictor, at = state.linear, state.points(rows)
         if variance and variance.robust and variance.root is None:
             eta = predictor.at(at)[0]
             own = state.smoother_points(rows) if state.workings.points else at
@@ -65,10 +64,9 @@ def slope(
     state: RegressionState, rule: SlopeRule, rows: DesignRows, own: bool, variance: Variance | None
 ) -> tuple[Vector, Vector]:
     """The slope at these rows, and its variance."""
-    if rule.values:
+    if rule.smoother is None:
         at = rule.points(rows)
-        return rule.values(at), np.empty(0) if variance is None else _variances(state, at, variance)
-    assert rule.smoother
+        return at.values(), np.empty(0) if variance is None else _variances(state, at, variance)
     row_variance = None if variance is None else _row_variance(state, rule.smoother, variance)
     values, spread, _ = rule.smoother.sweep(state.y, None if own else rule.points(rows), row_variance)
     reason = f"the rows in reach share one value of the predictor, or {state.method.no_data}"
@@ -96,11 +94,9 @@ def _unless_infinite(state: RegressionState, rows: DesignRows, eta: Vector, vari
     return np.where(np.isinf(eta) | state.predictor.unbounded(state.points(rows)[:]), np.nan, variance)
 
 
-def _watched(
-    state: RegressionState, rows: DesignRows, at: Any, variance: Variance | None
-) -> tuple[Vector, Vector]:
+def _watched(state: RegressionState, rows: DesignRows, variance: Variance | None) -> tuple[Vector, Vector]:
     """A local fit, with warnings where it has no data and where its weights explode."""
-    smoother, method, y = state.smoother, state.method, state.y
+    smoother, method, y, at = state.smoother, state.method, state.y, state.points(rows)
     too_dear = method.lazy and state.n > ALWAYS_WATCHED
     wanted = variance or not (method.averages or too_dear)
     row_variance = _row_variance(state, smoother, variance) if wanted else None

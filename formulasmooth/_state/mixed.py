@@ -238,10 +238,8 @@ class CombinedPredictor(MixedPredictor):
 
     def slope_rule(self, design: Design, derivative: int | str, of_mean: bool) -> SlopeRule:
         if self.places and design.absorbed:
-            raise Error(
-                "This family's slope in each row needs a column for each level. Use fs.slopes, or write the "
-                "absorbed factors as terms."
-            )
+            remedy = "Use fs.slopes, or write the absorbed factors as terms."
+            raise Error(f"This family's slope in each row needs a column for each level. {remedy}")
         return AdditivePredictor.slope_rule(self, design, derivative, of_mean)
 
     @cached

@@ -78,9 +78,8 @@ class Coefficients:
 class SlopeRule(NamedTuple):
     """How to find a fit's slope at any rows."""
 
-    points: Callable[[DesignRows], Points]  # the variance of the fit at these points is the slope's
-    smoother: Smoother | None = None  # if another smoother than the fit's own gives the slope
-    values: Callable[[Any], Vector] | None = None  # from the points, if the fit there is not the slope
+    points: Callable[[DesignRows], Any]  # the variance of the fit at these points is the slope's
+    smoother: Smoother | None = None  # that of the slope. Without one, the points give its ``values``
 
 
 class Predictor:

@@ -304,10 +304,13 @@ class Statistics:
     def cooks_distance(self, rows: FittedRows) -> Vector:
         return rows.cooks_distance(self.edf or math.nan, self.scale)
 
+    def leverage_of(self, rows: FittedRows) -> Leverage:
+        return leverage(rows.source.index, rows.hat, self.cooks_distance(rows), self.edf / self.n)
+
     def _diagnose(self, rows: FittedRows) -> tuple[float, Leverage]:
         with np.errstate(over="ignore"):  # a step on the log scale can be vast
             press = dot(rows.weights, rows.left_out**2)
-        return press, leverage(rows.source.index, rows.hat, self.cooks_distance(rows), self.edf / self.n)
+        return press, self.leverage_of(rows)
 
     @cached
     def _diagnosis(self) -> tuple[float, Leverage]:

@@ -160,7 +160,7 @@ class Linear(Discriminant):
         shift, estimates = np.zeros(width), np.zeros((width, len(self.means)))
         shift[x.columns], estimates[x.columns] = x.shift, self.df * self.root @ self.means.T
         constants = self.log_priors - self.df * _squares(self.means) / 2
-        return LinearClasses(labels=labels, link="log", shift=shift, estimates=estimates, constants=constants)
+        return LinearClasses(labels, "log", shift, estimates, constants)
 
     def _densities(self, block: Matrix, rows: Any) -> Matrix:
         z = block @ self.root
@@ -205,11 +205,8 @@ class Quadratic(Discriminant):
 
     def predictor(self, labels: Labels) -> QuadraticClasses:
         x, means = self.classes.x, self.classes.means
-        kept = cast(Positions, x.columns)
         roots = [root * np.sqrt(df) for root, df in zip(self.roots, self.classes.df, strict=True)]
-        return QuadraticClasses(
-            labels=labels, kept=kept, shift=x.shift, means=means, roots=roots, log_priors=self.log_priors
-        )
+        return QuadraticClasses(labels, cast(Positions, x.columns), x.shift, means, roots, self.log_priors)
 
     def _densities(self, block: Matrix, rows: Any) -> Matrix:
         pairs = zip(self.classes.means, self.roots, strict=True)

@@ -19,7 +19,7 @@ from formulasmooth._engine import Leverages, LinearPredictor, PenalisedFit, Resp
 from formulasmooth._engine.concave import ridged_cholesky
 from formulasmooth._engine.shared_columns import SharedColumnRows, row_blocks
 from formulasmooth._families.classes import Multinomial, ProportionalOdds
-from formulasmooth._formula import Term, label
+from formulasmooth._formula import label
 from formulasmooth._models.mixed.equations import MarginalEquations
 from formulasmooth._smoothing import Rule, Scores, log_probabilities, observation_weights
 from formulasmooth._state import ClassifierState, Coefficients, InMemory, Labels, RowEquations
@@ -216,23 +216,18 @@ class Likely(Rule):
         return self.scores_at(self.rows, self.fit.redrawn(self.random, rng))
 
     def predictor(
-        self,
-        labels: Labels,
-        columns: Sequence[str],
-        shift: Vector,
-        root: Callable[[], Matrix],
-        smooths: tuple[Term, ...] = (),
+        self, labels: Labels, columns: Sequence[str], shift: Vector, root: Callable[[], Matrix]
     ) -> LinearClasses:
         """The fit at any rows. ``root`` gives that of the covariance of the dense coefficients."""
         odds, estimates = self.odds, self.estimates(self.solution[self.fit.sizes[0] :])
         by_class = estimates.reshape(odds.count - 1, -1).T
-        plain = LinearClasses(labels=labels, link=odds.link, shift=shift, estimates=by_class)
+        plain = LinearClasses(labels, odds.link, shift, by_class)
         if self.separated:
             return replace(plain, has_maximum=False)
         names, places = odds.names(columns, labels.index())
         values = reported_rows(odds.link, shift, estimates[:, None])[:, 0]
         values[~self.axes[places].any(axis=1)] = np.nan
-        coefficients = Coefficients(names, values, smooths, columns=places)
+        coefficients = Coefficients(names, values, columns=places)
         return replace(plain, coefficients=coefficients, covariance=Deferred(lambda: self.estimates(root())))
 
     @cached

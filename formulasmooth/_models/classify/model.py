@@ -136,14 +136,11 @@ def method_of(call: Call, design: Design) -> Method:
         plain = Method(NAMES[name], additive_errors=False, equations=ClassEquations, form=OnClasses)
         if not (design.smooths or design.random):
             return replace(plain, unpenalised=True, test=TermTest.DEVIANCE)
-        return replace(
-            plain,
-            name=plain.name.removesuffix(", unpenalised"),
-            bayesian=True,
-            test=TermTest.APPROXIMATE if is_restricted(call, design) else TermTest.LIKELIHOOD_RATIO,
-            equations=ClassEquations if is_restricted(call, design) else GroupedClassEquations,
-            footing=_footing if design.random else plain.footing,
-        )
+        footing = _footing if design.random else plain.footing
+        method = replace(plain, name=plain.name.removesuffix(", unpenalised"), bayesian=True, footing=footing)
+        if is_restricted(call, design):
+            return replace(method, test=TermTest.APPROXIMATE)
+        return replace(method, test=TermTest.LIKELIHOOD_RATIO, equations=GroupedClassEquations)
     form = OnScores if name == "qda" else OnClasses
     lacks = LACKS if name == "lm" else LACKS | {Feature.HAT_VALUES: NO_HAT}
     return Method(NAMES[name], plots=_lda_plots if name == "lda" else None, form=form, lacks=lacks)
@@ -186,14 +183,14 @@ def _global_rule(
     if method == "lm":
         y = indicators(codes, count)
         basis = project(frame, y)
-        shift, estimates = basis.factor.shift, basis.estimates
-        return Smoothed(basis, y), LinearClasses(
-            labels=labels, link="identity", shift=shift, estimates=estimates, relations=basis.relations
-        )
+        linear = LinearClasses(labels, "identity", basis.factor.shift, basis.estimates)
+        return Smoothed(basis, y), replace(linear, relations=basis.relations)
     if method in ODDS:
         basis = project(frame, np.empty((len(codes), 0)))
-        fit = Parametric(ODDS[method](codes, frame.weights, count), basis, design.intercept)
-        return fit, fit.linear_classes(labels, design.column_names)
+        own = Parametric(ODDS[method](codes, frame.weights, count), basis, design.intercept)
+        # The covariance is from the observed information.
+        linear = own.predictor(labels, design.column_names, own.basis.column_shift(), lambda: own.fit.root)
+        return own, replace(linear, relations=basis.relations)
     names = labels.classes.tolist()
     priors = None if prior is None else _priors(prior, names)
     classes = Classes(frame.rows, codes, frame.weights, aliasing_limits(design), design.column_names)

@@ -1,6 +1,6 @@
 """The logistic and the ordinal classifier, of ordinary terms or with smooths and random terms."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -10,8 +10,7 @@ import numpy as np
 from scipy.linalg import block_diag
 from scipy.special import softmax
 
-from formulasmooth._base import Error, Matrix, Points, Positions, Vector, cached, require_memory
-from formulasmooth._base.threads import progress
+from formulasmooth._base import Error, Matrix, Positions, Vector, cached, progress, require_memory
 from formulasmooth._engine import NotConverged, PenalisedFit, ResponseRows, RowObjective, Shrinkage, Submatrix
 from formulasmooth._engine.concave import ConcaveFit, NewtonBasis, maximum_or_limit
 from formulasmooth._engine.mixed.fitting import read_quadrature
@@ -20,7 +19,7 @@ from formulasmooth._engine.separation import has_maximum
 from formulasmooth._families import Logit
 from formulasmooth._families.binomial import Binomial
 from formulasmooth._families.joint import joint
-from formulasmooth._formula import Design, label
+from formulasmooth._formula import Design, DesignRows, label
 from formulasmooth._models.classify.likely import Likely, Odds, require_size
 from formulasmooth._models.gam.grouped_inference import restricted_maximum
 from formulasmooth._models.joint import JointModel, joined, joint_predictor, part_axes, pilot
@@ -28,8 +27,9 @@ from formulasmooth._models.mixed.model import grouped_maximum
 from formulasmooth._numerics import reduce
 from formulasmooth._smoothing import LeastSquares, Submodel, Submodels, harden, least_squares
 from formulasmooth._smoothing.basis import Relations
-from formulasmooth._state import Call, InMemory, Labels, MixedPredictor, curve_of
+from formulasmooth._state import Call, Coefficients, InMemory, Labels, MixedPredictor, curve_of
 from formulasmooth._state.classifier import ClassWorkings, LinearClasses
+from formulasmooth._state.normal import aliasing_limits
 from formulasmooth._terms import BasisPoints, PenalisedTerm, Rotation, build_basis
 from formulasmooth._terms.grouped import require_estimable, written
 from formulasmooth._terms.penalties import Penalties
@@ -72,14 +72,9 @@ class Parametric(Likely):
             'cause: correct them, or take logs. method="lda" needs no iterations.'
         )
 
-    def linear_classes(self, labels: Labels, columns: Sequence[str]) -> LinearClasses:
-        """The fit at any rows. Its covariance is from the observed information."""
-        own = self.predictor(labels, columns, self.basis.column_shift(), lambda: self.fit.root)
-        return replace(own, relations=self.smoother.relations)
-
-    def submodels(self, points: Points, intercept: bool, limits: Vector) -> "ClassSubmodels":
-        """The models made of some columns of these points, which belong to the same rows."""
-        return ClassSubmodels(self.odds, points, intercept, limits)
+    def submodels(self, rows: DesignRows) -> "ClassSubmodels":
+        """The models made of some columns of a model matrix of the same rows."""
+        return ClassSubmodels(self.odds, rows)
 
     @cached
     def _doubtful(self) -> Positions:
@@ -130,9 +125,7 @@ class ClassSubmodels(Submodels):
     """Refits of a classifier. A model's rank is its number of coefficients."""
 
     odds: Odds
-    points: Points
-    intercept: bool
-    limits: Vector
+    rows: DesignRows
     _scores: dict[bytes, Submodel] = field(default_factory=dict)
 
     def score(self, columns: Positions) -> Submodel:
@@ -140,8 +133,8 @@ class ClassSubmodels(Submodels):
         if not len(columns):
             return Submodel(0, 2 * weights.sum() * np.log(self.odds.count))
         if key not in self._scores:
-            x = Submatrix(self.points, np.zeros(len(columns)), columns)
-            intercept, limits = self.intercept and columns[0] == 0, self.limits[columns]
+            x, design = Submatrix(self.rows, np.zeros(len(columns)), columns), self.rows.design
+            intercept, limits = design.intercept and columns[0] == 0, aliasing_limits(design)[columns]
             basis = least_squares(x, np.empty((len(x), 0)), weights, intercept=intercept, limits=limits)
             own = Parametric(self.odds, basis, intercept)
             self._scores[key] = Submodel(int(own.edf), own.fit.deviance)
@@ -259,9 +252,9 @@ def with_terms(
     rule = Likely(odds, rows, fit, model.axes, fit.estimates, False, model.random_places(fit))
     rule.edf, edf = total_edf(fit), np.reshape(found.term_edf[:-1], (odds.shape[0], -1)).sum(axis=0)
     names = [*design.column_names, *(name for term in terms for name in term.column_names)]
-    shift, curves = np.zeros(model.points.shape[1]), tuple(map(curve_of, terms, edf))
-    predictor = rule.predictor(labels, names, shift, found.root, curves)
-    predictor = replace(predictor, relations=model.relations(), terms=terms)
+    predictor = rule.predictor(labels, names, np.zeros(model.points.shape[1]), found.root)
+    reported = replace(cast(Coefficients, predictor.coefficients), smooths=tuple(map(curve_of, terms, edf)))
+    predictor = replace(predictor, coefficients=reported, relations=model.relations(), terms=terms)
     if found.basis:
         predictor = replace(predictor, mixed=cast(MixedPredictor, joint_predictor(model, found, fit)))
     return ClassWorkings(source, rule, found.search), predictor, found.statistics

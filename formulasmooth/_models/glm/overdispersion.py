@@ -98,10 +98,9 @@ def _spread_notes(state: RegressionState, sums: Vector, remedy: str) -> list[str
         return []
     share = 1 - state.edf / copies
     dispersion = squares / (share * copies) if share else np.nan
-    if not dispersion > LEAST_DISPERSION:
-        return []
     scale = used_scales / used_copies
-    if not chdtrc(share * used_copies / scale, used_squares / scale) < LEVEL:
+    p_value = chdtrc(share * used_copies / scale, used_squares / scale)
+    if not (dispersion > LEAST_DISPERSION and p_value < LEVEL):
         return []
     families = '"quasibinomial"' if family.is_proportion else '"quasipoisson" or "negative_binomial"'
     remedy = remedy or f"family={families}"

@@ -28,6 +28,7 @@ from formulasmooth._terms.penalties import Penalties
 
 ROUGH = 1e-2  # of deviance; a fit that is only a start needs to come no nearer to its maximum
 EXACT = 1e-11  # of both its squared mean and the greatest variance: a row with less variance has none
+NOT_FOUND = "The fit did not converge: no maximum of the {} likelihood was found. {}"
 EXACT_ROWS = (
     "It has none where all or some rows are fitted exactly, as their spread then goes to 0. Check that the "
     "response varies and is not computed from the predictors. Otherwise use fewer terms, or merge any level "
@@ -159,7 +160,7 @@ class JointModel:
         if best is None:
             raise self.no_maximum()
         if "dispersion" in self.parts and objective.reduce(partial(_has_exact_row, best.coefficients), any):
-            raise _not_found(self.family, EXACT_ROWS)
+            raise NotConverged(NOT_FOUND.format(self.family.name, EXACT_ROWS))
         return best
 
     def information(self) -> Vector:
@@ -188,13 +189,7 @@ class JointModel:
         elif not family.concave:
             link, safe = family.link.name, family.safe_link
             remedy = f'The {link} link lets a mean leave its range: try link="{safe}".'
-        return _not_found(family, remedy)
-
-
-def _not_found(family: Family, remedy: str) -> NotConverged:
-    return NotConverged(
-        f"The fit did not converge: no maximum of the {family.name} likelihood was found. {remedy}"
-    )
+        return NotConverged(NOT_FOUND.format(family.name, remedy))
 
 
 def _has_exact_row(coefficients: Vector, rows: ResponseRows) -> bool:

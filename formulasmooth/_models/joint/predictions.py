@@ -47,11 +47,8 @@ class JointPredictions(Predictions):
     def require_observable(state: RegressionState, weights: Any) -> None:
         if math.isfinite(state.family.least):
             raise no_prediction_interval(state.family)
-        refuse_unused(
-            f"with {state.call}",
-            "Its weights count rows, and say nothing of their spread. For that, fit with dispersion=.",
-            weights=weights is not None,
-        )
+        remedy = "Its weights count rows, and say nothing of their spread. For that, fit with dispersion=."
+        refuse_unused(f"with {state.call}", remedy, weights=weights is not None)
 
     @property
     def _predictor(self) -> AdditivePredictor:

@@ -173,9 +173,6 @@ class JointLikelihood(Likelihood):
         free = fit.shrinkage._replace(diagonal=np.zeros(len(fit.coefficients) - fit.sizes[0]))
         return cast(PenalisedFit, PenalisedFit.at(model.objective(rows), free, fit.coefficients))
 
-    def log_likelihood(self, source: RowSource, deviance: float) -> float:
-        return -self.fit.sums.deviance / 2
-
     def redrawn(self, rows: FittedRows, rng: np.random.Generator, count: int) -> Matrix | None:
         own = cast(JointRows, rows)
         if not len(random := self.model.random_places(self.fit)):

@@ -32,10 +32,8 @@ from formulasmooth._terms import CombinedBasis, MixedBasis, PrincipalAxes, Rotat
 LOADING = 1e-3  # an estimate with a smaller share of its length along the flat directions is finite
 FAR_OUT = 10.0  # every search takes a linear predictor further than this on its way to a limit
 NOT_LINEAR = "Its estimates are not those of one weighted least squares problem. See fit.hatvalues."
-LACKS = {
-    Feature.SMOOTHER_MATRIX: NOT_LINEAR,
-    Feature.STATSMODELS_FORM: "statsmodels has no model of this form.",
-}
+NO_FORM = "statsmodels has no model of this form."
+LACKS = {Feature.SMOOTHER_MATRIX: NOT_LINEAR, Feature.STATSMODELS_FORM: NO_FORM}
 
 
 def informative(family: Family, frame: ModelFrame, singletons: bool) -> ModelFrame:

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from formulasmooth._base import Matrix, Points, Positions, R, Vector, cached, require_memory
+from formulasmooth._base import Matrix, Positions, R, Vector, cached, require_memory
 from formulasmooth._engine import NotConverged, PenalisedFit, Shrinkage, ascend
 from formulasmooth._engine.objective import LinearPredictor, ResponseRows, RowObjective, Summed
 from formulasmooth._families import Poisson
 from formulasmooth._families.joint import joint
+from formulasmooth._formula import DesignRows
 from formulasmooth._models.joint import JointModel, joined, part_axes, pilot
 from formulasmooth._numerics import CoupledProducts, Elimination, QRFactor, reduce, solve
 from formulasmooth._smoothing import Submodel, Submodels
@@ -169,13 +170,12 @@ class SurvivalSubmodels(Submodels):
     """The rank counts any scale. The deviance is that of the rows, plus a constant."""
 
     rows: EventRows
-    x: Points
-    has_intercept: bool
+    x: DesignRows
     constant: float
 
     def score(self, columns: Positions) -> Submodel:
         x, weights = self.x[:][:, columns], self.rows.weights
-        solution = solve(self.rows.factor(x, self.has_intercept and 0 in columns[:1]))
+        solution = solve(self.rows.factor(x, self.x.design.intercept and 0 in columns[:1]))
         total = len(x) if weights is None else float(weights.sum())
         size = self.rows.linear[0].unit * math.sqrt(total)
         rotation = Rotation(solution.factor.shift, size * solution.inverse)

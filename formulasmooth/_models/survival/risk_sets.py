@@ -60,17 +60,12 @@ def require_follow_up(frame: ModelFrame) -> None:
 
 def tied_ranks(values: Vector) -> tuple[Positions, Vector]:
     """Each time's place among the distinct times, and those times. R: ``aeqSurv``."""
-    order = np.argsort(values)
-    ordered = values.take(order)
-    is_new = np.append(True, ordered[1:] != ordered[:-1])
-    distinct = ordered[is_new]
+    distinct, ranks = np.unique(values, return_inverse=True)
     mean = np.abs(distinct).mean()
-    if not (apart := np.diff(distinct) > SAME_TIME * max(mean, min(1, mean / SMALL_TIMES))).all():
-        is_new[is_new] = np.append(True, apart)
-        distinct = ordered[is_new]
-    ranks = np.empty(len(values), np.intp)
-    ranks[order] = np.cumsum(is_new) - 1
-    return ranks, distinct
+    is_new = np.append(True, np.diff(distinct) > SAME_TIME * max(mean, min(1, mean / SMALL_TIMES)))
+    if is_new.all():  # the usual case, which spares a pass over the rows
+        return ranks, distinct
+    return (np.cumsum(is_new) - 1).take(ranks), distinct[is_new]
 
 
 def strata_of(rows: DesignRows) -> Positions:

@@ -136,17 +136,13 @@ class SurvivalLikelihood(Likelihood):
         kind = ParametricRows if isinstance(self.rows, model.TimeRows) else HazardRows
         return kind(self, source, None, y, method)
 
-    def log_likelihood(self, source: RowSource, deviance: float) -> float:
-        return -deviance / 2
-
     def null_deviance(self, source: RowSource) -> float:
         columns = np.arange(int(source.design.intercept))
         return self.submodels(cast(BasisSmoother, None), None, np.empty(0)).score(columns).deviance
 
     def submodels(self, own: BasisSmoother, frame: ModelFrame | None, limits: Vector) -> Submodels:
-        frame = frame or self.frame
         rows = replace(self.rows, groups=None)
-        return model.SurvivalSubmodels(rows, frame.rows, frame.design.intercept, self.constant)
+        return model.SurvivalSubmodels(rows, (frame or self.frame).rows, self.constant)
 
 
 def likelihood_of(state: FitState) -> SurvivalLikelihood:

@@ -15,8 +15,7 @@ from formulasmooth._models.gam.smoothers import CombinedPredictions
 from formulasmooth._models.joint.state import Maximum, combined_predictor, joint_predictor
 from formulasmooth._models.survival.model import EventRows, SurvivalModel, TimeRows
 from formulasmooth._models.survival.rows import SurvivalEquations, SurvivalLikelihood, concordance_of
-from formulasmooth._report.leverage import leverage
-from formulasmooth._state import Feature, InMemory, Method, RegressionState, Statistics, TermTest, Workings
+from formulasmooth._state import Feature, InMemory, Method, RegressionState, TermTest, Workings
 from formulasmooth._state.fit import state_of, statistics_of
 from formulasmooth._terms.grouped import require_estimable
 
@@ -112,9 +111,10 @@ def fitted_state(
         edf=float(edf),
         df_residual=source.n - edf - family.extra_parameters,
         deviance=fit.sums.deviance + constant,
+        log_likelihood=-(fit.sums.deviance + constant) / 2,
         events=events,
         observations=source.n if isinstance(rows, TimeRows) else events,
-        leverage=_leverage,
+        leverage=lambda own: own.leverage_of(own.workings.rows),
         **given,
     )
     predictor = joint_predictor(model, found._replace(fit=fit), fit)
@@ -122,11 +122,6 @@ def fitted_state(
     state = state_of(statistics, combined_predictor(predictor, model) if found.basis else predictor)
     warn(*infinite_notes(state))
     return state
-
-
-def _leverage(own: Statistics) -> Any:
-    rows = own.workings.rows
-    return leverage(rows.source.index, rows.hat, own.cooks_distance(rows), own.edf / own.n)
 
 
 def infinite_notes(state: RegressionState) -> list[str]:

@@ -129,10 +129,8 @@ class SurvivalCurves(Fit):
         by_cause: list[list[StepCurve]] = [self._estimate.incidence(j + 1) for j in range(len(causes))]
         blocks = []
         for at, *of_group in zip(self._times(times), *by_cause, strict=True):
-            values = np.hstack([curve.at(at, level) for curve in of_group]).reshape(
-                -1, len(product_limit.ESTIMATES)
-            )
-            blocks.append(np.column_stack([np.repeat(at, len(causes)), values]))
+            values = np.stack([curve.at(at, level) for curve in of_group], axis=1)
+            blocks.append(np.column_stack([np.repeat(at, len(causes)), values.reshape(-1, values.shape[2])]))
         table = self._table(blocks, ["time", *product_limit.ESTIMATES])
         table.insert(table.columns.get_loc("estimate"), "cause", np.resize(causes, len(table)), True)
         return table

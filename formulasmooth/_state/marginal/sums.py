@@ -288,10 +288,13 @@ class OnScores(OnClasses):
 
 
 def seen_points(state: FitState, rows: DesignRows) -> tuple[Mask, Matrix]:
-    """Which rows have levels that a local fit had together, and those rows as the predictor takes them."""
+    """Which rows have levels that a local fit had together, and the rows as points, or zeros if not."""
     groups = rows.coordinates().groups if state.method.local else None
     seen = np.ones(len(rows), dtype=bool) if groups is None else groups >= 0
-    return seen, state.points(rows if seen.all() else rows.take(seen))[:]
+    known = state.points(rows if seen.all() else rows.take(seen))[:]
+    points = np.zeros((len(rows), known.shape[1]))
+    points[seen] = known
+    return seen, points
 
 
 def fitted_where_seen(form: LinearForm, rows: DesignRows, function: Callable[[Matrix], Matrix]) -> Reader:
@@ -300,8 +303,8 @@ def fitted_where_seen(form: LinearForm, rows: DesignRows, function: Callable[[Ma
     def read(block: slice) -> Matrix:
         seen, points = seen_points(form.state, rows.take(np.arange(*block.indices(len(rows)))))
         out = np.full((len(seen), form.width), np.nan)
-        if len(points):
-            out[seen] = function(points)
+        if seen.any():
+            out[seen] = function(points[seen])
         return out
 
     return read

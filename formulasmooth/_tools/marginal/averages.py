@@ -326,13 +326,6 @@ class SmootherAverages(Averages):
 
     form: OnResponses
 
-    def _points(self, rows: DesignRows) -> tuple[Mask, Matrix]:
-        """Which rows have levels that the fit had together, and the rows as points, or zeros if not."""
-        seen, known = seen_points(self.form.state, rows)
-        points = np.zeros((len(rows), known.shape[1]))
-        points[seen] = known
-        return seen, points
-
     def _fits(self, smoother: Smoother, versions: Matrix, wanted: Mask) -> Matrix:
         """The fit at versions of the points (versions, rows, coordinates). It is NaN in the unwanted rows."""
         fits = np.full(versions.shape[:2], np.nan)
@@ -353,13 +346,13 @@ class SmootherAverages(Averages):
         return out / self.sizes[:, None]
 
     def mean(self, rows: DesignRows) -> Matrix:
-        smoother, (seen, points) = self.form.state.smoother, self._points(rows)
+        smoother, (seen, points) = self.form.state.smoother, seen_points(self.form.state, rows)
         fits = self._fits(smoother, points[None], seen)
         return self._of_sums(smoother, fits[0] + rows.offset_or_zeros(), points[None], np.ones(fits.shape))
 
     def slope(self, derivatives: VariableRates) -> Matrix:
         """The chain rule: the fit's slope along each coordinate, times the rate at which that changes."""
-        smoother, (seen, points) = self.form.state.smoother, self._points(self.rows)
+        smoother, (seen, points) = self.form.state.smoother, seen_points(self.form.state, self.rows)
         moving = derivatives.variables
         numeric = (name for name, each in self.rows.values.items() if each.dtype.kind == "f")
         still = {name: np.zeros_like(self.rows.values[name]) for name in numeric}

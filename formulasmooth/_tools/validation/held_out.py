@@ -112,8 +112,10 @@ class ClassScoring(ResidualScoring):
         # Classes that are computed, perhaps from limits that the fold has learnt, go by the refit's coding.
         if str(self.state.design.response).strip("`") not in new:
             return super().fold_losses(refit, new, test, kept)
-        codes = self.state.labels.index().get_indexer(self.predict(refit, new).astype(object))
-        return np.where(codes < 0, np.nan, codes != self.state.codes[test])
+        predicted = self.predict(refit, new)
+        actual = self.state.labels.decode(self.state.codes[test], predicted.index, "actual")
+        wrong = predicted.astype(str).to_numpy() != actual.astype(str).to_numpy()
+        return np.where(predicted.isna().to_numpy() | actual.isna().to_numpy(), np.nan, wrong)
 
     def missed(self, absent: Mask) -> Mask:
         """A class that the other rows lack is never predicted."""

@@ -60,6 +60,10 @@ class Objective(Protocol):
     def at(self, coefficients: Vector, /) -> Summed | None:
         """One pass, or None if the coefficients are impossible."""
 
+
+class MarginalObjective(Objective, Protocol):
+    """One with the third derivatives that a search for penalties or variances needs."""
+
     def determinant_gradient(self, coefficients: Vector, root: Matrix, groups: Elimination | None) -> Vector:
         """The gradient of ``tr(V H)`` in the coefficients, where H is the information and V is held.
 
@@ -72,9 +76,6 @@ class FunctionObjective(NamedTuple):
 
     at: Callable[[Vector], Summed | None]
     unit: float
-
-    def determinant_gradient(self, coefficients: Vector, root: Matrix, groups: Elimination | None) -> Vector:
-        raise NotImplementedError
 
 
 @dataclass(frozen=True, eq=False)
@@ -196,7 +197,7 @@ class ResponseRows:
         return (up.information - down.information) / (2 * step)
 
     def determinant_gradient(self, coefficients: Vector, root: Matrix, groups: Elimination | None) -> Vector:
-        """``Objective.determinant_gradient``. Third derivatives are symmetric, which saves differences."""
+        """As a ``MarginalObjective``'s. Third derivatives are symmetric, which saves differences."""
         eta, slopes = self.predictors(coefficients), np.zeros((len(self.linear), len(self.y)))
         for k, own in enumerate(self.covariances(root, groups)):
             if own.any():

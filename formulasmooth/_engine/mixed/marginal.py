@@ -17,7 +17,7 @@ from formulasmooth._base import Matrix, Vector
 from formulasmooth._engine.maximum import TOLERANCE, PenalisedFit, Shrinkage, ascend
 from formulasmooth._engine.mixed.descent import Candidate
 from formulasmooth._engine.mixed.profiled import ROUNDING
-from formulasmooth._engine.objective import Objective
+from formulasmooth._engine.objective import MarginalObjective
 from formulasmooth._numerics import by_factor, split
 from formulasmooth._terms import Layout, PrincipalAxes
 
@@ -31,7 +31,7 @@ class MarginalDeviance:
     The components are the layout's terms, and then the penalties. A candidate's solution is a ``Marginal``.
     """
 
-    objective: Objective
+    objective: MarginalObjective
     layout: Layout
     members: Matrix  # (m, penalties): each penalty that is to be chosen, at an sd of 1
     given: Vector  # (m,): the sum of the others
@@ -74,7 +74,8 @@ class MarginalDeviance:
         value -= 2 * np.log(root.diagonal()).sum() + np.log(penalty[penalty > 0]).sum()
         factors, axes = explained(fit, root)
         traces = [*self.layout.by_term(factors), *(axes @ _shares(diagonals, penalty)).reshape(-1, 1, 1)]
-        gradient = fit.objective.determinant_gradient(at, fit.scaled(fit.joint_root(root)), fit.groups)
+        objective = cast(MarginalObjective, fit.objective)
+        gradient = objective.determinant_gradient(at, fit.scaled(fit.joint_root(root)), fit.groups)
         return Partials(value, traces, gradient)
 
     def _partials(self, fit: PenalisedFit, diagonals: Matrix) -> "Partials":
@@ -126,7 +127,7 @@ class PredictionError(MarginalDeviance):
     derivatives are differences of those of the determinant, as all the variances change by one factor.
     """
 
-    expected: Objective | None  # with the expected information, unless that is the observed
+    expected: MarginalObjective | None  # with the expected information, unless that is the observed
     n: int
     known_dispersion: bool
 

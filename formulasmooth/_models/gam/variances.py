@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from formulasmooth._engine import NotConverged, PenalisedFit, ResponseRows, RowO
 from formulasmooth._engine.mixed.descent import Candidate, minimise
 from formulasmooth._engine.mixed.fitting import choices_of, require_unexplained, snapped
 from formulasmooth._engine.mixed.marginal import MarginalDeviance, PredictionError
-from formulasmooth._engine.objective import Objective, QuadraticObjective
+from formulasmooth._engine.objective import MarginalObjective, QuadraticObjective
 from formulasmooth._families import EPS, Density, Family, response_rows
 from formulasmooth._families.saturated import LOG_TWO_PI, Saturated, saturated
 from formulasmooth._models.gam.criterion import Point, Taylor, profiled, reported_score
@@ -40,7 +40,7 @@ class PenalisedModel:
     method: str
     basis: CombinedBasis | None
     rows: ResponseRows | None  # with the groups' columns, if there are any
-    objective: Objective
+    objective: MarginalObjective
     start: Vector  # the effects and the coefficients
     sizes: Matrix  # for each penalty, one that the search starts from and one that counts as an sd of 1
 
@@ -58,7 +58,7 @@ class PenalisedModel:
         start, objective = np.pad(start, (rows.sparse.shape[1], 0)), model.objective(rows)
         if not (family.is_joint or family.known_dispersion):
             objective = replace(objective, unit=rough.sums.deviance / source.n or 1.0)
-        whole: Any = QuadraticObjective.of(rows, start, objective.unit) if family.is_linear else objective
+        whole = QuadraticObjective.of(rows, start, objective.unit) if family.is_linear else objective
         out = cls(model, method, basis, rows, whole, start, sizes)
         for i, (factor, penalty) in out.factors.items():
             sizes[:, i] = 1 / (penalty * basis.layout.given[factor] ** 2)
@@ -103,7 +103,7 @@ class PenalisedModel:
         return free + self.layout.absorbed_rank if self.method == "reml" else 0
 
     @cached
-    def _expected(self) -> Objective | None:
+    def _expected(self) -> MarginalObjective | None:
         """An exponential family's objective with the expected information, unless that is the observed."""
         if (family := self.model.family).is_canonical or family.is_linear:
             return None

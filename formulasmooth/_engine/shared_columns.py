@@ -1,7 +1,7 @@
 """Rows whose linear predictors all have the same columns, each with coefficients of its own."""
 
 from collections.abc import Callable
-from functools import cache, reduce
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -10,12 +10,10 @@ from formulasmooth._base import Matrix, R, blocks, each
 from formulasmooth._engine.leverage import FEW_PREDICTORS
 from formulasmooth._engine.objective import BLOCK_ROWS, ResponseRows
 from formulasmooth._numerics import Elimination
+from formulasmooth._terms.grouped import lower_triangle
 
 BLOCK_NUMBERS = 2**17  # a block of 1 MB stays in the processor's cache
 LEAST_BLOCK_ROWS = 256  # matrix products on fewer rows are inefficient
-
-
-_pairs = cache(np.tril_indices)
 
 
 def row_blocks(n: int, width: int) -> list[slice]:
@@ -29,7 +27,7 @@ class SharedColumnRows(ResponseRows):
     def dense_information(self, information: Matrix) -> tuple[Matrix, Matrix]:
         if self.groups:
             return super().dense_information(information)
-        x, (first, second) = self.linear[0].x.T, _pairs(len(self.linear))
+        x, (first, second) = self.linear[0].x.T, lower_triangle(len(self.linear))
         weights, sums = information[first, second], np.empty((len(first), len(x), len(x)))
         if len(x) < 2 * len(weights):  # the products of two columns then cost less than the weighted columns
             for j, column in enumerate(x):

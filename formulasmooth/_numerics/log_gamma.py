@@ -5,7 +5,7 @@ Stegun 1964, equations 6.1.40, 6.3.18 and 6.4.12). That is many times quicker th
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -15,17 +15,8 @@ SHIFT = 8
 PAIRS = (6, 10, 12)  # (x + k) (x + 7 - k) is x (x + 7) plus each of these
 BERNOULLI = np.array([1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6])
 _ORDERS = 2 * np.arange(1, len(BERNOULLI) + 1)
-SERIES = [(BERNOULLI / divisors)[::-1].tolist() for divisors in (_ORDERS * (_ORDERS - 1), _ORDERS, 1)]
+SERIES = [(BERNOULLI / divisors)[::-1] for divisors in (_ORDERS * (_ORDERS - 1), _ORDERS, 1)]
 HALF_LOG_TWO_PI = math.log(2 * math.pi) / 2
-
-
-def _horner(coefficients: Sequence[float], x: Vector) -> Vector:
-    out = coefficients[0] * x
-    for coefficient in coefficients[1:-1]:
-        out += coefficient
-        out *= x
-    out += coefficients[-1]
-    return out
 
 
 def _remainders(x: Vector) -> Iterator[Vector]:
@@ -41,9 +32,9 @@ def _remainders(x: Vector) -> Iterator[Vector]:
         inverses += (inverse := np.reciprocal(pair, out=pair))
         squares += np.square(inverse, out=inverse)
     square = (inverse := 1 / (x + SHIFT)) ** 2
-    yield square * (0.5 + inverse * _horner(SERIES[2], square)) + middle**2 * squares - 2 * inverses
-    yield -0.5 * inverse - square * _horner(SERIES[1], square) - middle * inverses
-    yield inverse * _horner(SERIES[0], square) - np.log(product) + HALF_LOG_TWO_PI
+    yield square * (0.5 + inverse * np.polyval(SERIES[2], square)) + middle**2 * squares - 2 * inverses
+    yield -0.5 * inverse - square * np.polyval(SERIES[1], square) - middle * inverses
+    yield inverse * np.polyval(SERIES[0], square) - np.log(product) + HALF_LOG_TWO_PI
 
 
 def trigamma(x: Vector) -> Vector:

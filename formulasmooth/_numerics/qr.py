@@ -117,8 +117,8 @@ def stack(parts: Iterable[Matrix]) -> Matrix:
 
 
 def merge(factors: Iterable[QRFactor]) -> QRFactor:
-    """The factor of several sets of rows together."""
-    parts = sorted(factors, key=lambda factor: factor.n == 0)
+    """The factor of several sets of rows, with the shift of the largest: few rows may give a poor one."""
+    parts = sorted(factors, key=lambda factor: -factor.n)
     shift = parts[0].shift
     return QRFactor(stack(part.about(shift).triangle for part in parts), shift, sum(part.n for part in parts))
 

@@ -213,9 +213,7 @@ def refine(solution: Solution, start: Vector, gradient_at: Callable[[Pair], Pair
     best = (start, np.zeros_like(start))
     for _ in range(MOST_STEPS):
         move = gradient_at(best)[0][kept] @ root
-        step = np.zeros_like(start)
-        step[kept] = root @ move
-        best = exact_sum([*best, step])
+        best = exact_sum([*best, solution.padded(root @ move, len(start))])
         # A step leaves a share of about eps * condition of the error in the fitted values.
         if solution.condition**2 * np.abs(move).max() <= CONVERGED * np.abs(norms * best[0][kept]).max():
             break

@@ -2,9 +2,10 @@
 
 import math
 import textwrap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import Any, Unpack, cast
 
 import numpy as np
@@ -164,18 +165,13 @@ def reduced(
     """The rows of a call, and the triangular factor of their model matrix and response."""
     call = call_of(function, formula, data, weights, env, **options)
     if is_partitioned(data):
-        return Partitioned.with_first_pass(call, _factor, _merge_factors)
+        return Partitioned.with_first_pass(call, _factor, merge)
     source = InMemory.of(call)
     return source, _factor(source)
 
 
 def _factor(part: InMemory) -> QRFactor:
     return reduce_rows(part.frame, part.response)
-
-
-def _merge_factors(factors: Sequence[QRFactor]) -> QRFactor:
-    """The first factor sets the origin of the columns, and a partition of few rows may set a poor one."""
-    return merge(sorted(factors, key=lambda factor: -factor.n))
 
 
 def row_order(source: RowSource) -> Positions | None:
@@ -187,7 +183,7 @@ def refined_estimates(source: RowSource, smoother: LeastSquares) -> Vector:
     """The coefficients, NaN where aliased. If they are ill-conditioned, each step of refinement is a pass."""
 
     def gradient_at(coefficients: Pair) -> Pair:
-        return source.reduce(partial(_gradient, coefficients), _add_exactly)
+        return source.reduce(partial(_gradient, coefficients), lambda pairs: exact_sum(chain(*pairs)))
 
     start = unshift(smoother.estimates, smoother.factor.shift)
     return np.where(smoother.root.any(axis=1), refine(smoother.solution, start, gradient_at), np.nan)
@@ -196,10 +192,6 @@ def refined_estimates(source: RowSource, smoother: LeastSquares) -> Vector:
 def _gradient(coefficients: Pair, part: InMemory) -> Pair:
     weights = part.frame.weights if part.frame.weighted else None
     return gradient(part.frame.rows, part.response, weights, coefficients, row_order(part))
-
-
-def _add_exactly(pairs: Sequence[Pair]) -> Pair:
-    return exact_sum(half for pair in pairs for half in pair)
 
 
 def lm(formula: str, data: Any, *, weights: Any = None, env: Mapping[str, Any] | None = None) -> LinearFit:

@@ -58,7 +58,7 @@ def _products(left: Matrix, right: Matrix) -> Matrix:
 
 @dataclass(frozen=True, eq=False)
 class TensorBasis(PenalisedBasis):
-    """The products themselves, unmixed, whose sums and norm follow from the margins."""
+    """The products, whose sums and norm follow from the margins until ``standardised`` mixes them."""
 
     functions: Products
 
@@ -71,9 +71,6 @@ class TensorBasis(PenalisedBasis):
 
         sums, sizes = zip(*each_block(of_block, (self.n, self.functions.width)), strict=True)
         return np.sum(sums, axis=0).ravel(), max(sizes)
-
-    def times(self, matrix: Matrix) -> PenalisedBasis:
-        return PenalisedBasis(**vars(self)).times(matrix)
 
 
 def by_values(basis: PenalisedBasis, x: Vector) -> PenalisedBasis:

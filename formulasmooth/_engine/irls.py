@@ -4,16 +4,17 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import islice
+from typing import cast
 
 import numpy as np
 
-from formulasmooth._base import Error, Matrix, Vector, dot
+from formulasmooth._base import Error, Matrix, Vector
 from formulasmooth._engine.maximum import newton_states
 from formulasmooth._engine.rows import HeldRows, RowPass
 from formulasmooth._engine.scoring import Iterate, Scoring
 from formulasmooth._engine.separation import Ray, find_ray
 from formulasmooth._families import EPS, Family
-from formulasmooth._numerics import Solution, column_norms
+from formulasmooth._numerics import Solution, column_norms, each_block
 
 TOLERANCE = 1e-9  # the iterations stop at a step of this many standard errors, well below printed digits
 DEVIANCE_TOLERANCE = 1e-6  # this is enough if only the deviance is wanted, as its error is the step squared
@@ -62,16 +63,10 @@ def from_guess(family: Family, rows: HeldRows, limits: Vector) -> tuple[Iterate,
     """``maximise_from`` the starting means. The second value says which columns are aliased."""
     scoring = Scoring(family, rows, limits)
     state = scoring.state(np.zeros(len(limits)), at_guess(family, rows))
-    whole, before = state.solution, state.deviance
     if not len(rows.y):
-        return state, whole, None, 0
-    try:
-        state = first_step(scoring, state)
-    except NotConverged:
-        refuse_boundary(state)
-        raise
-    state, ray, steps = maximise_from(scoring, state, before)
-    return state, whole, ray, steps
+        return state, state.solution, None, 0
+    last, ray, steps = maximise_from(scoring, first_step(scoring, state), state.deviance)
+    return last, state.solution, ray, steps
 
 
 def maximise_from(
@@ -126,22 +121,20 @@ def refuse_boundary(state: Iterate) -> None:
 
 
 def first_step(scoring: Scoring, start: Iterate) -> Iterate:
-    """The least squares fit to the first guess or, if that is out of range or wild, a constant."""
+    """For rows in memory, the fit to the first guess or, if that is out of range or wild, a constant."""
     state = scoring.at(start.root @ start.effects)
-    family, totals = scoring.family, scoring.rows.totals
-
-    def sums(part: HeldRows, own: RowPass) -> Vector:
-        return np.r_[dot(part.weights, family.start(part.y, part.weights)), part.x.totals(own.weights)]
-
+    family, rows = scoring.family, cast(HeldRows, scoring.rows)
     if state is None or state.sums.weight > WILD_WEIGHT * start.sums.weight:
         wild, state = state, None
-        found = scoring.rows.over(start.sums, sums, sum)
-        level = family.predictor(found[:1] / totals.weight)
-        constant = scoring.on_axes(found[1:]) @ start.root
-        for offset in (totals.least_offset, totals.greatest_offset):
-            state = state or scoring.at(start.root @ constant * (level - offset))
+        mean = np.average(family.start(rows.y, rows.weights), weights=rows.weights, keepdims=True)
+        x, weights = rows.x.x, start.sums.collect().weights
+        totals = sum(each_block(lambda block: weights[block] @ x[block], x.shape))
+        constant = start.root @ (totals @ scoring.column_root(start))
+        for offset in (rows.totals.least_offset, rows.totals.greatest_offset):
+            state = state or scoring.at(constant * (family.predictor(mean) - offset))
         state = min(filter(None, (state, wild)), key=lambda each: each.deviance, default=None)
     if state is None:
+        refuse_boundary(start)
         raise NotConverged(
             f"The fit did not converge: no coefficients were found for which the {family.link.name} link "
             f"keeps every mean within the {family.name} family's range. Add an intercept, or try another "

@@ -28,10 +28,11 @@ class Submatrix:
     shift: Vector
     columns: Positions | slice | None = None
     rows: Positions | None = None
+    axes: Matrix | None = None  # if given, the result is multiplied by these
 
     @property
     def shape(self) -> tuple[int, int]:
-        return len(self), len(self.shift)
+        return len(self), len(self.shift) if self.axes is None else self.axes.shape[1]
 
     def __len__(self) -> int:
         return len(self.points if self.rows is None else self.rows)
@@ -39,14 +40,15 @@ class Submatrix:
     def __getitem__(self, rows: Any) -> Matrix:
         block = self.points[rows if self.rows is None else self.rows[rows]]
         block = block if self.columns is None else block[:, self.columns]
-        return block - self.shift if self.shift.any() else block
+        block = block - self.shift if self.shift.any() else block
+        return block if self.axes is None else block @ self.axes
 
     def take(self, rows: Positions) -> "Submatrix":
         return replace(self, rows=rows if self.rows is None else self.rows[rows])
 
-    def factor(self, y: Matrix | None, weights: Vector | None, order: Positions | None = None) -> QRFactor:
+    def factor(self, weights: Vector | None = None, order: Positions | None = None) -> QRFactor:
         """The QR factor of the weighted matrix, with the shift recorded in it."""
-        return replace(reduce(self, y, weights, order=order), shift=self.shift)
+        return replace(reduce(self, None, weights, order=order), shift=self.shift)
 
 
 class Blocks:
@@ -84,13 +86,6 @@ class Blocks:
         out = np.empty((len(self.x), *coefficients.shape[1:]))
         for rows, values in self.each(lambda rows, used, block: (rows, block @ coefficients[used])):
             out[rows] = values
-        return out
-
-    def totals(self, values: Vector) -> Vector:
-        """The sum over the rows of each column times these values."""
-        out = np.zeros(self.x.shape[1])
-        for used, part in self.each(lambda rows, used, block: (used, values[rows] @ block)):
-            out[used] += part
         return out
 
 
@@ -248,7 +243,7 @@ class HeldRows(ModelRows):
         return work(self, sums.collect())
 
     def factor(self, sums: Pass) -> QRFactor:
-        return self.x.x.factor(None, sums.collect().weights, self.x.order)
+        return self.x.x.factor(sums.collect().weights, self.x.order)
 
     def offset_squares(self, sums: Pass) -> float:
         return dot(sums.collect().weights, np.square(self.offset))

@@ -82,10 +82,6 @@ class Scoring:
             return math.sqrt(min(1.0, totals.weight / totals.n))
         return math.sqrt(max(deviance, 0.0) / totals.n)
 
-    def on_axes(self, totals: Vector) -> Vector:
-        """Sums for the model matrix's columns, as sums for the coefficients."""
-        return totals
-
     def column_root(self, state: Iterate) -> Matrix:
         """The state's root, with a row for each column of the model matrix."""
         return state.root
@@ -186,11 +182,8 @@ class PenalisedScoring(Scoring):
             return None
         shrinkage = self.penalty * coefficients
         deviance = sums.deviance + float(shrinkage @ coefficients)
-        score = self.on_axes(sums.score) - shrinkage
+        score = sums.score @ self.axes - shrinkage
         return Iterate(coefficients, deviance, score, solution.factor, solution, sums)
-
-    def on_axes(self, totals: Vector) -> Vector:
-        return totals @ self.axes
 
     def column_root(self, state: Iterate) -> Matrix:
         return self.axes @ state.root

@@ -68,7 +68,7 @@ def _separating_part(scoring: Scoring, state: Iterate, trial: Vector, within: fl
     def of_part(part: HeldRows, own: RowPass) -> tuple[int, QRFactor]:
         exact, order = suspects(part, own), part.x.order
         others = np.flatnonzero(~exact) if order is None else order[~exact[order]]
-        return int(exact.sum()), part.x.x.take(others).factor(None, None)
+        return int(exact.sum()), part.x.x.take(others).factor()
 
     before, kept = 0, cast(Solution, scoring.first).kept
     while True:

@@ -47,11 +47,10 @@ def deviance_bounds(
     least ``Q / (1 + m)``, and adding columns lowers it by at most ``Q / (1 - m)``. None means no bound.
     """
     link = model.family.link
-    bounded = isinstance(link, Logit | Log) and isinstance(link, model.family.canonical_links)
-    # The bounds need each row, and a column for every effect.
-    if not (bounded and isinstance(model, GlmProblem)) or centre.absorbed or centre.separation:
-        return [None] * len(neighbours)
-    if centre.rank < len(columns) or len(neighbours) < 2:
+    bounded = isinstance(link, Logit | Log) and model.family.is_canonical
+    # The bounds need each row, and a column with a finite estimate for every effect.
+    estimated = not (centre.absorbed or centre.separation) and centre.rank == len(columns)
+    if not (bounded and estimated and isinstance(model, GlmProblem)) or len(neighbours) < 2:
         return [None] * len(neighbours)
     used = np.unique(np.concatenate([columns, *neighbours]))
     held = model.rows(used)

@@ -18,7 +18,7 @@ from formulasmooth._engine.maximum import PenalisedFit, Shrinkage, ascend
 from formulasmooth._engine.objective import FunctionObjective, Summed
 from formulasmooth._engine.problem import Estimate, P, Problem
 from formulasmooth._engine.rows import HeldRows, RowPass
-from formulasmooth._engine.scoring import LOOSE_CONDITION, Iterate, Scoring
+from formulasmooth._engine.scoring import LOOSE_CONDITION, Iterate, PenalisedScoring
 from formulasmooth._families import NegativeBinomial
 from formulasmooth._families.saturated import saturated
 from formulasmooth._smoothing import recalled
@@ -38,18 +38,17 @@ class Theta(NamedTuple):
     saturated: float  # the log-likelihood of a perfect fit
     slope: float  # the log-likelihood's first derivative
     curvature: float  # and its second
-    score: Vector  # the score's derivative
+    score: Vector  # the score's derivative, along the axes
 
     @classmethod
-    def at(cls, scoring: Scoring, state: Iterate) -> "Theta":
-        """Its ``score`` has an element for each column of the model matrix."""
+    def at(cls, scoring: PenalisedScoring, state: Iterate) -> "Theta":
         if (sums := state.sums.theta) is None:
             sums = scoring.rows.over(state.sums, theta_sums, sum)
-        return cls(sums[0], sums[1], sums[2], sums[3:])
+        return cls(sums[0], sums[1], sums[2], sums[3:] @ scoring.axes)
 
 
 def theta_sums(part: HeldRows, own: RowPass) -> Vector:
-    """The fields of ``Theta`` in one vector, for rows in memory."""
+    """The fields of ``Theta`` in one vector, for rows in memory and the model matrix's own columns."""
     family, p = cast(NegativeBinomial, own.family), len(part.shift)
 
     def of_block(rows: Any, used: Any, block: Matrix) -> Vector:

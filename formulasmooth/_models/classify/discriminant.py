@@ -60,7 +60,7 @@ class Classes:
     @staticmethod
     def _moments(x: Submatrix, weights: Vector) -> tuple[Vector, Matrix]:
         mean = sum(each_block(lambda rows: weights[rows] @ x[rows], x.shape)) / weights.sum()
-        return mean, replace(x, shift=x.shift + mean).factor(None, weights).triangle
+        return mean, replace(x, shift=x.shift + mean).factor(weights).triangle
 
     def solve(self, scatters: Sequence[Matrix], size: float) -> Solution:
         """Judge the rank of pooled scatters as least squares would, after an intercept in column 0."""

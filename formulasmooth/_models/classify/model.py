@@ -189,7 +189,7 @@ def _global_rule(
         basis = project(frame, np.empty((len(codes), 0)))
         own = Parametric(ODDS[method](codes, frame.weights, count), basis, design.intercept)
         # The covariance is from the observed information.
-        linear = own.predictor(labels, design.column_names, own.basis.column_shift(), lambda: own.fit.root)
+        linear = own.predictor(labels, design.column_names, own.basis.rotation.shift, lambda: own.fit.root)
         return own, replace(linear, relations=basis.relations)
     names = labels.classes.tolist()
     priors = None if prior is None else _priors(prior, names)

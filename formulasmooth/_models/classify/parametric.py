@@ -53,11 +53,11 @@ class Parametric(Likely):
         require_memory(held, "A logistic classifier", "Use fewer rows or terms.")
         self.smoother, self.basis = smoother, (basis := NewtonBasis.of(smoother, intercept))
         odds = replace(odds, far_class=0 if basis.far_row is None else int(odds.codes[basis.far_row]))
-        rows = odds.rows(basis.columns(smoother.points), np.arange(equations * rank).reshape(equations, rank))
+        rows = odds.rows(basis.rotation.of(smoother.points), np.arange(equations * rank).reshape(-1, rank))
         self.edf, self.start = rows.width, odds.start(rows, 0 if intercept else None)
         near = pilot(rows, len(rows.y), Shrinkage(0 * self.start), lambda _: [self.start])
         fit, separated = self._maximise(rows, *(near if basis.far_row is None else ()))
-        axes = block_diag(np.kron(np.eye(equations), basis.column_root()), np.eye(constants))
+        axes = block_diag(np.kron(np.eye(equations), basis.rotation.matrix), np.eye(constants))
         super().__init__(odds, rows, fit, axes, fit.coefficients + (0 if separated else fit.step), separated)
 
     def _maximise(self, rows: ResponseRows, *near: Vector) -> tuple[PenalisedFit, bool]:

@@ -3,15 +3,15 @@
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from formulasmooth._base import Error, Mask, Matrix, Points, Vector, listing
+from formulasmooth._base import Error, Mask, Vector, listing
 from formulasmooth._dask.likelihood import PartitionedProblem
-from formulasmooth._engine import HeldRows, Iterate, ModelRows, NotConverged, Pass, RowPass, Submatrix, irls
+from formulasmooth._engine import HeldRows, ModelRows, NotConverged, Pass, RowPass, Submatrix, irls
 from formulasmooth._engine.maximum import MOST_STEPS
 from formulasmooth._engine.problem import GlmProblem, Problem, Separation
 from formulasmooth._engine.scoring import PenalisedScoring
@@ -21,8 +21,8 @@ from formulasmooth._families.saturated import normal
 from formulasmooth._formula import Term
 from formulasmooth._models.gam import iterated
 from formulasmooth._models.gam.criterion import Criterion, Point
-from formulasmooth._models.gam.iterated import Iterated, Reduced, working_factor
-from formulasmooth._models.gam.search import LEAST_GAIN, PenaltySearch, balanced, bounds, meet_targets
+from formulasmooth._models.gam.iterated import Reduced, Start, working_factor
+from formulasmooth._models.gam.search import LEAST_GAIN, PenaltySearch, balanced, meet_targets, search_range
 from formulasmooth._numerics import QRFactor, Solution
 from formulasmooth._smoothing import recalled
 from formulasmooth._terms import PenalisedTerm
@@ -42,46 +42,22 @@ WORKING_STEPS = 8  # the most steps on which the working model chooses the penal
 NEAR = 0.01  # a step of this many standard errors changes the weights too little to move the penalties
 THETA_RANGE = (1e-6, 1e12)  # at the upper end, the variance is the Poisson's for any count in practice
 POISSON_THETA = 1e4  # a search that passes this many times the mean count is on its way to infinity
+Terms = Sequence[Term | PenalisedTerm]
 
 
-class Separated(Exception):
-    """The unpenalised axes fit some rows exactly, along these directions of the shifted columns."""
-
-    def __init__(self, separation: Separation) -> None:
-        self.separation = separation
-
-
-@dataclass(frozen=True)
-class Along:
-    """A matrix times some axes, a block of rows at a time."""
-
-    points: Points
-    axes: Matrix
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return len(self), self.axes.shape[1]
-
-    def __len__(self) -> int:
-        return len(self.points)
-
-    def __getitem__(self, rows: Any) -> Matrix:
-        return self.points[rows] @ self.axes
+def _separation(problem: Problem, penalties: Penalties, last: Pass, converged: bool) -> Separation | None:
+    """Any rows that the unpenalised axes fit exactly. ``last`` is where the iterations ended."""
+    if penalties.free.any() and may_be_separated(problem.totals, last, EXACT if converged else np.inf):
+        axes, shift = penalties.axes[:, penalties.free], problem.shifted(None)
+        limits = problem.limits[: axes.shape[1]]
+        free = problem.transformed(lambda x: Submatrix(x, shift, axes=axes), limits, np.zeros(len(limits)))
+        with suppress(NotConverged):
+            if found := free.fit().separation:
+                return found._replace(directions=axes @ found.directions)
+    return None
 
 
-def require_maximum(problem: Problem, penalties: Penalties, last: Pass, converged: bool) -> None:
-    """Raise ``Separated`` if the likelihood has no maximum. ``last`` is where the iterations ended."""
-    if not (penalties.free.any() and may_be_separated(problem.totals, last, EXACT if converged else np.inf)):
-        return
-    axes, shift = penalties.axes[:, penalties.free], problem.shifted(None)
-    limits = problem.limits[: axes.shape[1]]
-    free = problem.transformed(lambda x: Along(Submatrix(x, shift), axes), limits, np.zeros(len(limits)))
-    with suppress(NotConverged):
-        if found := free.fit().separation:
-            raise Separated(found._replace(directions=axes @ found.directions))
-
-
-def refuse_complete(found: Separation, terms: Sequence[Term | PenalisedTerm], problem: Problem) -> None:
+def _refuse_complete(found: Separation, terms: Terms, problem: Problem) -> None:
     """Raise an error if no rows are left from which to choose the penalties."""
     if not found.finite.any():
         moved = coefficient_signs(found.directions, problem.shifted(None))
@@ -102,6 +78,7 @@ class Chosen(NamedTuple):
     factor: QRFactor  # of the model matrix and the working response
     point: Point
     converged: bool = True  # whether the search reached a minimum
+    separation: Separation | None = None
 
     @property
     def coefficients(self) -> Vector:
@@ -114,10 +91,9 @@ def fit_least_squares(problem: Problem, penalties: Penalties, method: str, weigh
     factor, n = iterated.least_squares_factor(problem, penalties), problem.totals.n
     penalties, solution = iterated.without_aliased(penalties, factor, problem.limits)
     reduced = Reduced.of(factor, penalties.axes)
-    x = factor.about(0).x
     criterion = Criterion(reduced.fit, penalties.members, method, n, False, problem.saturated())
-    balance = balanced(penalties, x)
-    search = PenaltySearch(criterion, *bounds(penalties, x, balance), cautious=method == "gcv")
+    balance, low, high = search_range(penalties, factor)
+    search = PenaltySearch(criterion, low, high, cautious=method == "gcv")
     starts = [balance]
     if method == "gcv" and n <= SMALL_SAMPLE and weighted:
         # mgcv's start ignores the weights. If they are far from 1, GCV is flat there and gives no direction.
@@ -131,9 +107,11 @@ def fit_least_squares(problem: Problem, penalties: Penalties, method: str, weigh
     return Chosen(problem.family, penalties, solution, factor, best)
 
 
-def fit_iterated(problem: Problem, finite: Mask | None, penalties: Penalties, method: str) -> Chosen:
-    """Any other family, on the rows that are not separated. Without those, it may raise ``Separated``."""
-    every_axis = penalties
+def fit_iterated(
+    problem: Problem, terms: Terms, penalties: Penalties, method: str, separation: Separation | None = None
+) -> Chosen:
+    """Any other family. As in a glm, separated rows are fitted exactly and the others are fitted alone."""
+    every_axis, finite = penalties, separation.finite if separation else None
     start, family = _start(problem, finite, penalties, method), problem.family
     rows, penalties, n = start.rows, start.penalties, start.rows.totals.n
     for heavier in HEAVIER:
@@ -141,8 +119,9 @@ def fit_iterated(problem: Problem, finite: Mask | None, penalties: Penalties, me
         scoring = start.scoring(logs)
         state = scoring.penalised(start.state.coefficients, start.state.sums) or start.state
         state, length = iterated.advance(scoring, state, MOST_STEPS, newton=False)
-        if finite is None:
-            require_maximum(problem, every_axis, state.sums, converged=not length)
+        if not separation and (found := _separation(problem, every_axis, state.sums, converged=not length)):
+            _refuse_complete(found, terms, problem)
+            return fit_iterated(problem, terms, every_axis, method, found)
         if not (length or state.sums.on_boundary()):
             break
     else:
@@ -155,49 +134,24 @@ def fit_iterated(problem: Problem, finite: Mask | None, penalties: Penalties, me
     perfect = problem.saturated(finite)
     if (saved := recalled("coefficients")) is not None:  # from elsewhere, the last digits would differ
         state = start.scoring(start.logs).at(np.linalg.lstsq(penalties.axes, saved, rcond=None)[0]) or state
-    model = Iterated(family, rows, penalties.axes, state)
-    criterion = Criterion(model.fit, penalties.members, method, n, family.known_dispersion, perfect)
-    search, solution = PenaltySearch(criterion, low, high, False, max(FLAT, FLAT_PER_ROW * n)), start.solution
-    del start
-
-    def factor(point: Point) -> QRFactor:
-        last = point.fitted.state
-        return working_factor(rows, last.sums, penalties.axes @ last.coefficients, penalties)
-
-    best = meet_targets(search, logs, penalties, lambda point: Reduced.of(factor(point), penalties.axes))
+    start = start._replace(state=state)
+    criterion = Criterion(start.fit, penalties.members, method, n, family.known_dispersion, perfect)
+    search = PenaltySearch(criterion, low, high, False, max(FLAT, FLAT_PER_ROW * n))
+    best = meet_targets(search, logs, penalties, lambda point: start.reduced(point.fitted.state))
     if best.fitted is None:
         raise irls.no_maximum(family, penalised=True)
     irls.refuse_boundary(best.fitted.state)
     if len(logs) > len(penalties.each):
         family = cast(NegativeBinomial, family).at(math.exp(best.logs[-1]))
         if family.theta > POISSON_THETA * rows.totals.response / n:
-            return fit_iterated(replace(problem, family=family.at(math.inf)), finite, penalties, method)
+            poisson = replace(problem, family=family.at(math.inf))
+            return fit_iterated(poisson, terms, penalties, method, separation)
     steep = search._replace(flat=STEEP * search.flat).moving(best)
     steep[: len(penalties.each)] &= penalties.chosen
     # A perfect fit has no minimum.
     converged = not steep.any() or best.fitted.deviance < best.fitted.floor / EPS
-    return Chosen(family, penalties, solution, factor(best), best, converged)
-
-
-class Start(NamedTuple):
-    """Where the search begins, and its bounds."""
-
-    rows: ModelRows
-    penalties: Penalties
-    solution: Solution
-    state: Iterate
-    logs: Vector
-    low: Vector
-    high: Vector
-
-    def scoring(self, logs: Vector) -> PenalisedScoring:
-        penalty = self.penalties.members @ np.exp(logs)
-        return PenalisedScoring(self.state.sums.family, self.rows, self.penalties.axes, penalty)
-
-    @property
-    def coefficients(self) -> Vector:
-        """Those of the model matrix's shifted columns."""
-        return self.penalties.axes @ self.state.coefficients
+    factor = start.factor(best.fitted.state)
+    return Chosen(family, penalties, start.solution, factor, best, converged, separation)
 
 
 def _start(
@@ -228,9 +182,7 @@ def _start_at(
     """The start from a pass at these coefficients, with penalties of about the weight of the data."""
     factor = working_factor(rows, sums, coefficients, penalties)
     penalties, solution = iterated.without_aliased(penalties, factor, problem.limits)
-    x = factor.about(0).x
-    balance = balanced(penalties, x)
-    low, high = bounds(penalties, x, balance)
+    balance, low, high = search_range(penalties, factor)
     logs = np.clip(balance, low, high)
     scoring = PenalisedScoring(problem.family, rows, penalties.axes, penalties.members @ np.exp(logs))
     along = np.linalg.lstsq(penalties.axes, coefficients, rcond=None)[0].astype(float)
@@ -270,11 +222,10 @@ def _by_working_model(start: Start, method: str) -> Start:
 
     On many rows this ends so near the criterion's minimum that the exact search has little left to do.
     """
-    rows, penalties, n = start.rows, start.penalties, start.rows.totals.n
+    penalties, n, known = start.penalties, start.rows.totals.n, start.state.sums.family.known_dispersion
     for _ in range(WORKING_STEPS):
         state = start.state
-        reduced = Reduced.of(working_factor(rows, state.sums, start.coefficients, penalties), penalties.axes)
-        known = state.sums.family.known_dispersion
+        reduced = start.reduced(state)
         criterion = Criterion(reduced.fit, penalties.members, method, n, known, partial(normal, n, 0.0))
         logs = PenaltySearch(criterion, start.low, start.high, False, FLAT).minimum_from(start.logs).logs
         scoring = start.scoring(logs)

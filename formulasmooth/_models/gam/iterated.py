@@ -2,7 +2,7 @@
 
 import math
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple, cast
@@ -15,7 +15,7 @@ from formulasmooth._dask.likelihood import PartitionedProblem
 from formulasmooth._engine import GlmProblem, HeldRows, ModelRows, Pass, Problem, RowPass, Theta, both
 from formulasmooth._engine.irls import FISHER_STEPS, NotConverged, iterate
 from formulasmooth._engine.scoring import Iterate, PenalisedScoring, from_gram
-from formulasmooth._families import Derivatives, Family, NegativeBinomial
+from formulasmooth._families import Derivatives, NegativeBinomial
 from formulasmooth._models.gam.criterion import Fitted, WeightDerivatives
 from formulasmooth._numerics import Solution, gram_triangle, solve, solve_penalised, square_triangle
 from formulasmooth._numerics.qr import QRFactor, each_block, merge, reduce, triangle_of
@@ -117,20 +117,38 @@ def without_aliased(penalties: Penalties, factor: QRFactor, limits: Vector) -> t
     return penalties.along(kept), replace(solution, doubtful=solution.doubtful[solution.doubtful < ordinary])
 
 
-@dataclass(frozen=True, eq=False)
-class Iterated:
-    """A family's likelihood along the penalties' axes, and a state from which to start fitting it."""
+class Start(NamedTuple):
+    """Where the search for the penalties of a fit by IRLS begins, and its bounds."""
 
-    family: Family
     rows: ModelRows
-    axes: Matrix
-    start: Iterate
+    penalties: Penalties  # without the aliased axes
+    solution: Solution  # on the unpenalised axes
+    state: Iterate
+    logs: Vector
+    low: Vector
+    high: Vector
+
+    def scoring(self, logs: Vector) -> PenalisedScoring:
+        penalty = self.penalties.members @ np.exp(logs)
+        return PenalisedScoring(self.state.sums.family, self.rows, self.penalties.axes, penalty)
+
+    def factor(self, state: Iterate) -> QRFactor:
+        return working_factor(self.rows, state.sums, self.penalties.axes @ state.coefficients, self.penalties)
+
+    def reduced(self, state: Iterate) -> Reduced:
+        return Reduced.of(self.factor(state), self.penalties.axes)
+
+    @property
+    def coefficients(self) -> Vector:
+        """Those of the model matrix's shifted columns."""
+        return self.penalties.axes @ self.state.coefficients
 
     def fit(self, penalty: Vector, log_theta: float | None, near: Fitted | None) -> Fitted | None:
-        family, last = self.family, near.state if near else self.start
+        """A ``Criterion``'s fit. It goes on from ``near``, or else from here."""
+        family, axes, last = self.state.sums.family, self.penalties.axes, near.state if near else self.state
         if log_theta is not None:
             family = cast(NegativeBinomial, family).at(math.exp(log_theta))
-        scoring = PenalisedScoring(family, self.rows, self.axes, penalty)
+        scoring = PenalisedScoring(family, self.rows, axes, penalty)
         if log_theta is None:
             state = scoring.penalised(last.coefficients, last.sums)
         else:
@@ -147,15 +165,13 @@ class Iterated:
                 return None
             observed = observed @ dtrtri(triangle)[0]
         theta = None if log_theta is None else Theta.at(scoring, state)
-        theta = theta and theta._replace(score=theta.score @ self.axes)
-        sums = state.sums
 
         def rows(jacobian: Matrix, root: Matrix, observed: bool) -> WeightDerivatives:
-            of_part = partial(_weight_derivatives, self.axes, theta is not None, jacobian, root, observed)
-            return WeightDerivatives(*self.rows.over(sums, of_part, SUMS))
+            of_part = partial(_weight_derivatives, axes, theta is not None, jacobian, root, observed)
+            return WeightDerivatives(*self.rows.over(state.sums, of_part, SUMS))
 
         floor = rounding_floor(state.factor.x @ state.coefficients)
-        deviance = max(sums.deviance, 0.0)
+        deviance = max(state.sums.deviance, 0.0)
         return Fitted(state.coefficients, deviance, state.root, observed, floor, rows, theta, state)
 
 

@@ -21,10 +21,10 @@ from formulasmooth._families.names import family_named
 from formulasmooth._formula import Design, ModelFrame
 from formulasmooth._models.absorbed.absorber import refuse_explained_smooths
 from formulasmooth._models.absorbed.perfect import counts_trials, refuse_few_trials
-from formulasmooth._models.gam import fitting, smoothers
+from formulasmooth._models.gam import smoothers
 from formulasmooth._models.gam.combined import combined_gam
 from formulasmooth._models.gam.criterion import reported_score
-from formulasmooth._models.gam.fitting import Chosen, Separated, fit_least_squares
+from formulasmooth._models.gam.fitting import Chosen, fit_iterated, fit_least_squares
 from formulasmooth._models.gam.inference import Inference, random_columns
 from formulasmooth._models.gam.result import AdditiveFit, certain_rows, fit_warnings, variance_sums
 from formulasmooth._models.gam.smoothers import Additive, skewness_sum
@@ -216,7 +216,8 @@ def _fit(
         held, weight = (basis, *source.smoother_rows()[1:]), source.totals.weight
         given = {"deviance": chosen.point.fitted.deviance}
     else:
-        chosen, estimate = _maximise(design, basis, problem, penalties, criterion)
+        chosen = fit_iterated(problem, [*design.terms, *basis.terms], penalties, criterion)
+        estimate = _estimate(chosen)
         kind: type[Maximised[Any]] = GlmLikelihood if source.in_memory else PartitionedLikelihood
         likelihood = kind(replace(problem, family=chosen.family), estimate)
         held, weight = (basis, *problem.smoother_rows(estimate)[1:]), estimate.state.sums.weight
@@ -257,19 +258,11 @@ def _summed(workings: Workings, deviance: float) -> Workings:
     return closed(workings, deviance, variance_sums, dispersion_sums, certain_rows)
 
 
-def _maximise(
-    design: Design, basis: BasisPoints, problem: Problem, penalties: Penalties, criterion: str
-) -> tuple[Chosen, Estimate]:
-    """The fit by IRLS. As in a glm, separated rows are fitted exactly and the others are fitted alone."""
-    try:
-        chosen, separation = fitting.fit_iterated(problem, None, penalties, criterion), None
-    except Separated as found:
-        separation = found.separation
-        fitting.refuse_complete(separation, [*design.terms, *basis.terms], problem)
-        chosen = fitting.fit_iterated(problem, separation.finite, penalties, criterion)
+def _estimate(chosen: Chosen) -> Estimate:
+    """A fit by IRLS, in the form of a glm's."""
     sums = chosen.point.fitted.state.sums
     last = Iterate(chosen.coefficients, sums.deviance, sums.score, chosen.factor, chosen.unpenalised, sums)
-    return chosen, Estimate(last, chosen.unpenalised, separation=separation)
+    return Estimate(last, chosen.unpenalised, separation=chosen.separation)
 
 
 def _fletcher(problem: Problem, estimate: Estimate) -> float:

@@ -15,6 +15,7 @@ from formulasmooth._base import Error, Mask, Matrix, Vector, progress
 from formulasmooth._engine import NotConverged
 from formulasmooth._models.gam.criterion import Point
 from formulasmooth._models.gam.iterated import Reduced
+from formulasmooth._numerics import QRFactor
 from formulasmooth._smoothing import recalled
 from formulasmooth._terms.penalties import Penalties
 
@@ -60,12 +61,13 @@ def balanced(penalties: Penalties, x: Matrix) -> Vector:
     return np.log(sizes) + np.log(powers[shares >= DATA_SHARE].max(initial=powers[0]))
 
 
-def bounds(penalties: Penalties, x: Matrix, balance: Vector) -> tuple[Vector, Vector]:
-    """The least and the greatest log of each penalty, which are equal for one that is given."""
+def search_range(penalties: Penalties, factor: QRFactor) -> tuple[Vector, Vector, Vector]:
+    """The balanced log of each penalty, then its least and its greatest, which are equal if it is given."""
+    balance = balanced(penalties, x := factor.about(0).x)
     data, members = np.sum((x @ penalties.axes) ** 2, axis=0)[:, None], penalties.members
     heaviest = np.divide(data, members, out=np.zeros_like(members), where=members > 0).sum(axis=0)
     high = np.log(np.maximum(heaviest, np.exp(balance))) + REACH
-    return penalties.with_given(balance - REACH), penalties.with_given(high)
+    return balance, penalties.with_given(balance - REACH), penalties.with_given(high)
 
 
 class PenaltySearch(NamedTuple):

@@ -14,8 +14,6 @@ from formulasmooth._base import Matrix, Positions, Vector, blocks
 from formulasmooth._base.threads import while_wanted
 from formulasmooth._models.local.window import CACHED_NUMBERS, FEW_TARGETS, Box
 
-# A skeleton grows until it gives the kernel weights to within this, by the number of predictors.
-TOLERANCE = {1: 1e-12, 2: 1e-8, 3: 1e-8}
 CHECKS = 6  # The last targets to join a skeleton were the worst predicted, so this many measure its error.
 MOST_RANK, RANK_SHARE = 800, 0.6  # A skeleton saves too little beyond this size, or share of the targets.
 PAIRS_PER_RANK = 2500  # Finding a skeleton costs about this many kernel weights for each of its targets.
@@ -30,13 +28,12 @@ class KernelMatrix:
     ``leverage`` is what each row adds to the trace of the normal equations for each unit of kernel weight.
     """
 
-    def __init__(self, box: Box, x: Matrix, leverage: Vector, orders: int) -> None:
+    def __init__(self, box: Box, x: Matrix, leverage: Vector, orders: int, tolerance: float) -> None:
         self.box = Box(box.window, box.at, np.arange(len(box)), box.radius)
         self.x, self.leverage, self.orders = x, leverage, orders
-        self.rank = 32 * len(x) ** 2  # Each skeleton's size is a guess at that of the next.
         # Rows near the edge may have small weights and yet decide the fits, which calls for a smaller error.
         share = min(30 / leverage.sum(), 1) if box.window.kernel.compact else 0.1
-        self.tolerance = max(TOLERANCE[len(x)] * share, ROUNDING)
+        self.tolerance = max(tolerance * share, ROUNDING)
 
     def times(self, summands: Callable[[Positions], list[Matrix]]) -> tuple[list[Matrix], list[Matrix]]:
         """For each order, the sums (k, targets) of the summands (k, rows), and their estimated errors."""
@@ -70,6 +67,8 @@ class KernelMatrix:
     ) -> Iterator[tuple[Positions, Positions, Box, Matrix, Matrix]]:
         """Yield each piece's targets, rows and skeleton, and the two factors of the skeleton's weights."""
         x, kernel = self.x.take(rows, axis=1), box.window.kernel
+        if box is self.box:
+            self.rank = 32 * len(x) ** 2  # From here on, each skeleton's size is a guess at that of the next.
         largest, smooth = box.weight_bounds(x)
         left = largest * self.leverage[rows] > ROUNDING / len(self.leverage)
         smooth &= left & (kernel.compact or box.half.max() <= GAUSSIAN_WIDTH)

@@ -19,6 +19,9 @@ from formulasmooth._numerics.polynomials import Polynomials, local_rows
 
 LARGEST_CONDITION = 1e6  # Normal equations with a larger condition number leave fewer than ten digits.
 LEAST_TRACE = 1e-100  # A system with a smaller trace is near underflow, so it is left to the definition.
+# Pieces give kernel weights to within this. The second is for one predictor, where it costs little, and for
+# combinations, which may be divided by a small step.
+TOLERANCE, FINE_TOLERANCE = 1e-8, 1e-11
 FIT_ERROR, VARIANCE_ERROR = 2e-7, 4e-8  # The most for these estimated errors. The first is a generous one.
 FEWEST_SHARING = 4  # A shared basis saves nothing for fewer points than this.
 HELD_NUMBERS = 2**22  # One thread holds about this many entries of S at a time, which is 32 MB.
@@ -103,7 +106,7 @@ class NearbyFits:
         kernel = np.empty((len(box), len(near)))
         for part in parts:
             kernel[part] = window.within(window.squared_distances(box.at[part], x.T), box.radius[part])
-        good, shared = np.zeros(len(box), dtype=bool), kernel.sum(axis=0) * weights
+        good, shared = np.zeros(len(box), dtype=bool), np.nan_to_num(kernel.sum(axis=0)) * weights
         if len(box) >= FEWEST_SHARING and shared.any():
             basis, wanted = self._basis(box.at, x, shared)
             coef = np.einsum("ijm,jm->mi", invert_each(_grams(kernel, basis, basis * weights)), wanted[:, -1])
@@ -136,7 +139,9 @@ class NearbyFits:
             pairs, responses = own[i] * own[j], (values[RESPONSES:, None] * own).reshape(-1, len(rows))
             return [np.vstack([pairs * values[WEIGHT], responses]), pairs * values[VAR_WEIGHT]]
 
-        matrix = KernelMatrix(box, x, lengths * channels[WEIGHT], 2 if channels[VAR_WEIGHT].any() else 1)
+        tolerance = FINE_TOLERANCE if len(x) == 1 or len(totals) else TOLERANCE
+        orders = 2 if channels[VAR_WEIGHT].any() else 1
+        matrix = KernelMatrix(box, x, lengths * channels[WEIGHT], orders, tolerance)
         (sums, squares), (errors, square_errors) = matrix.times(summands)
         inverse = invert_each(sums[places])
         coef = np.einsum("ijm,jm->im", inverse, wanted[:, -1])

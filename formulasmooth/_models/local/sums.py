@@ -17,7 +17,7 @@ from formulasmooth._smoothing.protocol import Score, Sweep, one_minus, total_sco
 # The targets that a thread fits at a time: enough to repay the thread, and few enough for the cache.
 SMALLEST_BLOCK, LARGEST_BLOCK = 2**12, 2**15
 BLOCK_PAIRS = 50_000  # A block of this many pairs stays in cache.
-FEW_PAIRS = 2**22  # Up to this many pairs of distinct x in one predictor, NumPy takes each of them.
+FEW_PAIRS, NARROW = 2**21, 1500  # NumPy takes each pair if there are so few in all, or in each window.
 STRIDE = 128  # A block spans at most this many distinct x, as each target visits the rows of all its windows.
 
 
@@ -25,7 +25,7 @@ class SiteSums:
     """The sums at each distinct x, for one response and one set of row variances. They suit any window.
 
     If ``nodes`` is not zero, they form a ``SumTree`` for the compiled loops, with that many stand-ins a run.
-    Otherwise nearby targets share a basis, unless the job is a small one in one predictor.
+    Otherwise nearby targets share a basis, unless NumPy can take each pair quickly.
     """
 
     def __init__(
@@ -86,8 +86,12 @@ class SiteSums:
         x, rows = np.atleast_2d(np.ascontiguousarray(self.line.x.T), self.rows)
         return NearbyFits(window, degree, slope, x, self.channels, out).run(at.reshape(len(at), -1), rows)
 
-    def _is_small(self, at: Matrix) -> bool:
-        return at.ndim == 1 and len(at) * len(self.line.x) <= FEW_PAIRS
+    def _takes_pairs(self, window: Window, at: Matrix) -> bool:
+        """Whether there is one predictor, and a small job or narrow windows."""
+        x, reach = self.line.x, window.kernel.reach * float(window.scales[0])
+        if at.ndim > 1 or len(at) * len(x) <= FEW_PAIRS:
+            return at.ndim == 1
+        return (window.count or np.mean(x.searchsorted(at + reach) - x.searchsorted(at - reach))) < NARROW
 
     def _rows_in_reach(
         self, window: Window, degree: int, slope: bool, at: Vector
@@ -126,7 +130,7 @@ class SiteSums:
                 self._compiled_fits(window, degree, slope, at[block], multipliers[None, block], totals)
             spread_to_points(totals)
             sums[line.x.searchsorted(totals.x)] = totals.channels[0]
-        elif self._is_small(at):
+        elif self._takes_pairs(window, at):
             for block, near, rows in self._rows_in_reach(window, degree, slope, at):
                 sums[near] += multipliers[block] @ rows
         else:
@@ -140,7 +144,9 @@ class SiteSums:
         size = min(max(-(-len(targets.x) // cores()), SMALLEST_BLOCK), LARGEST_BLOCK)
         parts = blocks(len(targets.x), size)
         fill: Callable[..., object] = self._compiled_fits if self.nodes else self._pair_fits
-        if not (self.nodes or self._is_small(targets.x)):  # These fits divide the targets themselves.
+        if not (
+            self.nodes or self._takes_pairs(window, targets.x)
+        ):  # These fits divide the targets themselves.
             fill, parts = self._nearby_fits, [slice(0, len(targets.x))]
 
         def fit(block: slice) -> R:

@@ -32,6 +32,7 @@ def skeletons(monkeypatch):
     monkeypatch.setattr(shared_basis, "FEWEST_PAIRS", 2**16)
     monkeypatch.setattr(pieces, "PAIRS_PER_RANK", 100)
     monkeypatch.setattr(sums, "FEW_PAIRS", 0)
+    monkeypatch.setattr(sums, "NARROW", 0)
     monkeypatch.setattr(compiling, "WORTH_COMPILING", np.inf)
     found, find = [], pieces.KernelMatrix._skeleton
 
@@ -114,8 +115,25 @@ def test_robust_weights_new_points_outside_the_data_and_a_weighted_sum(skeletons
         assert skeletons
 
 
+def test_an_average_slope_by_differences(skeletons, monkeypatch):
+    x, weights = sample("skewed", 2500, 2)
+    smoother, y = TunableLocpoly(x, weights).at(0.8), np.sin(x[:, 0]) + weights
+    sides, multipliers = np.vstack([x + [1e-5, 0], x - [1e-5, 0]]), np.repeat([1, -1], 2500) / (2e-5 * 2500)
+    found = smoother.combine(sides, multipliers) @ y
+    assert skeletons
+    monkeypatch.setattr(shared_basis, "MOST_PREDICTORS", 0)
+    assert found == pytest.approx(smoother.combine(sides, multipliers) @ y, abs=1e-8)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_point_whose_distances_overflow_leaves_the_others_their_fits():
+    x, weights = sample("normal", 600, 2)
+    smoother, new = TunableLocpoly(x, weights).at(0.5), np.vstack([x[:99], [[0, 1e200]]])
+    assert_allclose(smoother.apply(weights, new), np.r_[smoother.matrix(x[:99]) @ weights, np.nan])
+
+
 def test_fits_from_poor_skeletons_are_made_again(skeletons, monkeypatch):
-    monkeypatch.setattr(pieces, "TOLERANCE", {2: 1e-3})
+    monkeypatch.setattr(shared_basis, "TOLERANCE", 1e-3)
     x, weights = sample("normal", 4000, 2)
     assert_equals_definition(TunableLoess(x, weights).at(0.75))
     assert skeletons

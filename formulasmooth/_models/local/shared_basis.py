@@ -20,7 +20,7 @@ from formulasmooth._numerics.polynomials import Polynomials, local_rows
 LARGEST_CONDITION = 1e6  # Normal equations with a larger condition number leave fewer than ten digits.
 LEAST_TRACE = 1e-100  # A system with a smaller trace is near underflow, so it is left to the definition.
 # Pieces give kernel weights to within this. The second is for one predictor, where it costs little, and for
-# combinations, which may be divided by a small step.
+# fits at new points without their variances, whose differences may be divided by a small step.
 TOLERANCE, FINE_TOLERANCE = 1e-8, 1e-11
 FIT_ERROR, VARIANCE_ERROR = 2e-7, 4e-8  # The most for these estimated errors. The first is a generous one.
 FEWEST_SHARING = 4  # A shared basis saves nothing for fewer points than this.
@@ -43,6 +43,7 @@ class NearbyFits:
     slope: bool
     x: Matrix
     channels: Matrix
+    own: bool  # whether the targets are those points
     out: Matrix  # It has a row per result, or else one row of multipliers for the targets' rows of S.
 
     def run(self, at: Matrix, rows: Matrix) -> Vector:
@@ -50,13 +51,13 @@ class NearbyFits:
 
         ``rows`` is every row's x, as (d, rows).
         """
-        window, n, own = self.window, self.x.shape[1], np.array_equal(at, self.x.T)
+        window, n = self.window, self.x.shape[1]
 
         def of_cell(box: Box) -> Vector:
             if window.count:
                 box.radius = box.kth(rows, window.count) * window.stretch**2
             elif not window.kernel.compact:
-                box.radius = box.radius * window.kernel.reach**2 + (0 if own else box.kth(self.x, 1))
+                box.radius = box.radius * window.kernel.reach**2 + (0 if self.own else box.kth(self.x, 1))
             totals = np.zeros(n if len(self.out) == 1 else 0)
             self._visit(box, np.arange(n), self.x, totals)
             return totals
@@ -139,8 +140,8 @@ class NearbyFits:
             pairs, responses = own[i] * own[j], (values[RESPONSES:, None] * own).reshape(-1, len(rows))
             return [np.vstack([pairs * values[WEIGHT], responses]), pairs * values[VAR_WEIGHT]]
 
-        tolerance = FINE_TOLERANCE if len(x) == 1 or len(totals) else TOLERANCE
         orders = 2 if channels[VAR_WEIGHT].any() else 1
+        tolerance = TOLERANCE if len(x) > 1 and (self.own or orders > 1) else FINE_TOLERANCE
         matrix = KernelMatrix(box, x, lengths * channels[WEIGHT], orders, tolerance)
         (sums, squares), (errors, square_errors) = matrix.times(summands)
         inverse = invert_each(sums[places])

@@ -84,7 +84,8 @@ class SiteSums:
 
     def _nearby_fits(self, window: Window, degree: int, slope: bool, at: Matrix, out: Matrix) -> Vector:
         x, rows = np.atleast_2d(np.ascontiguousarray(self.line.x.T), self.rows)
-        return NearbyFits(window, degree, slope, x, self.channels, out).run(at.reshape(len(at), -1), rows)
+        fits = NearbyFits(window, degree, slope, x, self.channels, np.array_equal(at, self.line.x), out)
+        return fits.run(at.reshape(len(at), -1), rows)
 
     def _takes_pairs(self, window: Window, at: Matrix) -> bool:
         """Whether there is one predictor, and a small job or narrow windows."""

@@ -119,10 +119,10 @@ def test_an_average_slope_by_differences(skeletons, monkeypatch):
     x, weights = sample("skewed", 2500, 2)
     smoother, y = TunableLocpoly(x, weights).at(0.8), np.sin(x[:, 0]) + weights
     sides, multipliers = np.vstack([x + [1e-5, 0], x - [1e-5, 0]]), np.repeat([1, -1], 2500) / (2e-5 * 2500)
-    found = smoother.combine(sides, multipliers) @ y
+    found = [smoother.combine(sides, multipliers) @ y, multipliers @ smoother.apply(y, sides)]
     assert skeletons
     monkeypatch.setattr(shared_basis, "MOST_PREDICTORS", 0)
-    assert found == pytest.approx(smoother.combine(sides, multipliers) @ y, abs=1e-8)
+    assert_allclose(found, multipliers @ smoother.apply(y, sides), rtol=0, atol=1e-9)
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from formulasmooth._models.gam.inference import tail
 from formulasmooth._numerics.qr import reduce
 from formulasmooth._numerics.rank import DOUBLE_LIMIT
 from formulasmooth._smoothing.submodels import LinearSubmodels
-from formulasmooth._tools.inference.curve_test import chance_negative
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -45,4 +45,4 @@ def test_the_chance_of_a_negative_sum_of_squares_keeps_its_digits_in_the_tail(ab
     from scipy.special import fdtr
 
     weights = np.r_[np.full(above, 1 / above), np.full(below, -ratio / below)]
-    assert chance_negative(weights) == pytest.approx(fdtr(above, below, ratio), rel=1e-7, abs=0)
+    assert tail(0, -weights) == pytest.approx(fdtr(above, below, ratio), rel=1e-7, abs=0)

@@ -6,9 +6,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import formulasmooth as fs
+from formulasmooth._models.gam.inference import tail
 from formulasmooth._smoothing import bands, basis
 from formulasmooth._tools.inference import curve_test
-from formulasmooth._tools.inference.curve_test import chance_negative
 
 N = 70_000
 FITS = {
@@ -62,7 +62,7 @@ def test_the_p_value_of_a_curve_is_near_the_exact_one_with_the_fewest_probes(n, 
     shrunk = (path.lengths**2 / path.precision(smoother.penalty))[2:]
     ratio, left = test["sum_sq"] / curve.deviance, (1 - shrunk) ** 2
     # Both sums of squares are weighted sums of the same chi-squares.
-    exact = chance_negative(np.r_[ratio * left - (1 - left), np.full(n - 2 - len(left), ratio)])
+    exact = tail(0, -np.r_[ratio * left - (1 - left), np.full(n - 2 - len(left), ratio)])
     assert 0.001 < exact < 0.05
     assert_allclose(test["p_value"], exact, rtol=0.25)
 

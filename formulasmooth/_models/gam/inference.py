@@ -223,14 +223,17 @@ def smooth_test(values: Vector, root: Matrix, rank: float, df: float, compass: V
     return SmoothTest(rank, total + blend, float(p_value))
 
 
-def tail(statistic: float, weights: Vector, df: float) -> float:
+def tail(statistic: float, weights: Vector, df: float = math.inf) -> float:
     """The chance that a weighted sum of squared normals, over a variance estimated on ``df``, exceeds this.
 
     The moment generating function is inverted along a path through its saddlepoint, on which little cancels,
     so the chance keeps its relative accuracy however small it is. As in mgcv, ``df`` is rounded.
+    If the statistic is zero, the weights may have either sign.
     """
-    if not statistic > 0:
+    if not statistic > 0 and weights.min() >= 0:
         return 1.0
+    if weights.max() <= 0:
+        return 0.0
     statistic = statistic / weights.max()
     weights, counts = np.unique(weights / weights.max(), return_counts=True)
     df = df if math.isinf(df) else max(1, round(df))
@@ -240,7 +243,8 @@ def tail(statistic: float, weights: Vector, df: float) -> float:
         return -np.log(1 - 2 * np.outer(t, weights)) @ counts / 2 - cost - np.log(t)
 
     saddle = SADDLE_GRID[log_integrand(SADDLE_GRID / 2).argmin()] / 2
-    angle = min(MOST_ANGLE, 2 / math.sqrt(counts.sum()))  # so that the integrand grows by no more than e
+    angle = min(MOST_ANGLE, 2 / math.sqrt(counts @ (weights > 0)))  # so the integrand grows by at most e
     step = angle / STEPS_PER_ANGLE
-    steps = 1j * min(saddle, 0.5 - saddle) * np.exp(np.arange(-LOG_LENGTHS, LOG_LENGTHS, step) - 1j * angle)
+    longest = LOG_LENGTHS if statistic else 2 * LOG_LENGTHS  # at zero, the integrand falls more slowly
+    steps = 1j * min(saddle, 0.5 - saddle) * np.exp(np.arange(-LOG_LENGTHS, longest, step) - 1j * angle)
     return min(float(np.imag(np.exp(log_integrand(saddle + steps)) @ steps)) * step / math.pi, 1.0)

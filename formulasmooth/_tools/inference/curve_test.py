@@ -16,6 +16,7 @@ from scipy.linalg import eigvalsh
 from scipy.special import fdtrc
 
 from formulasmooth._base import Error, Matrix, Positions, Vector, blocks, progress
+from formulasmooth._models.gam.inference import tail
 from formulasmooth._report.anova_table import anova_table
 from formulasmooth._smoothing import LeastSquares, Smoother, least_squares, residual_df
 from formulasmooth._smoothing.bands import ranks_of, thinned
@@ -35,7 +36,6 @@ REPRODUCED = 1e-12  # a smoother reproduces a response if its RSS is below this 
 # Rows times probes, and the limits on the probes. With 64, a p-value of 0.01 is right to about a fifth.
 PROBE_WORK, FEWEST_PROBES, MOST_PROBES = 2e6, 64, 128
 FIRST_PROBES, SETTLED = 16, 1e-100  # if so few give a smaller p-value than this, more would change nothing
-UPPER_LIMIT = 60  # of the integral in ``chance_negative``, where the integrand has fallen to about exp(-60)
 
 
 class Model(NamedTuple):
@@ -151,7 +151,7 @@ def f_test(models: Sequence[Model], shared: LeastSquares | None, order: Callable
     smoothers, n = [model.smoother for model in models], len(weights)
     if n <= EXACT_ROWS:
         top, bottom = _forms(smoothers, shared, np.eye(n))
-        return Outcome(extra_df, sum_sq, f, chance_negative(eigvalsh(sum_sq / rss[-1] * bottom - top)))
+        return Outcome(extra_df, sum_sq, f, tail(0, eigvalsh(top - sum_sq / rss[-1] * bottom)))
     hat = np.maximum.reduce([model.hat for model in models])
     kept, rows = thinned([*smoothers, *([shared] if shared else [])], order(), hat)
     full = int(np.clip(PROBE_WORK / len(rows), FEWEST_PROBES, MOST_PROBES))
@@ -232,28 +232,3 @@ def _matched_tail(f: float, top: Matrix, bottom: Matrix, top_df: float, bottom_d
     shape = float(np.clip(cube / own**1.5, 1e-3, 1)) ** -2
     stretch = math.sqrt((1 / shape + 1 / bottom_df) / (variance + 1 / bottom_df))
     return float(fdtrc(shape, bottom_df, max(1 + (f - 1) * stretch, 0)))
-
-
-def chance_negative(weights: Vector) -> float:
-    """The chance that a weighted sum of chi-squares, each of one df, is below zero.
-
-    This inverts the moment generating function along the vertical line through its saddle point. The
-    integrand hardly oscillates there, so a tiny probability keeps its relative accuracy.
-    """
-    from scipy.integrate import quad
-    from scipy.optimize import minimize_scalar
-
-    if weights.min() >= 0 or weights.max() <= 0:
-        return float(weights.max() <= 0)
-
-    def log_integrand(s: complex) -> complex:
-        return -np.log(1 - s * weights / weights.min()).sum() / 2 - np.log(s)
-
-    saddle = minimize_scalar(log_integrand, bounds=(0, 1), method="bounded").x
-    peak = log_integrand(saddle).real
-
-    def integrand(u: float) -> float:  # at sinh(u) up the line, which makes the tail short
-        return np.exp(log_integrand(saddle + 1j * math.sinh(u)) - peak).real * math.cosh(u)
-
-    area = quad(integrand, 0, UPPER_LIMIT, points=(0.1, 1, 5), limit=200)[0]
-    return min(1.0, math.exp(peak) * area / math.pi)

@@ -8,11 +8,11 @@ from scipy.linalg import null_space, svdvals
 from scipy.special import chdtrc, fdtrc, ndtr
 
 from formulasmooth._base import Error, Matrix, Vector, require_memory
+from formulasmooth._models.gam.inference import tail
 from formulasmooth._numerics import each_block, reduce, solve
 from formulasmooth._report.anova_table import anova_table
 from formulasmooth._results import Regression
 from formulasmooth._state import Feature, RegressionState
-from formulasmooth._tools.inference.curve_test import chance_negative
 from formulasmooth._tools.inference.terms import require_least_squares
 
 DISTINCT = 1e8  # the aliasing limit for columns that are computed from a fit, and carry its error
@@ -114,7 +114,7 @@ def _lower_tail(statistic: float, basis: Matrix) -> float:
     if n < EXACT_BELOW:
         residual_space = null_space(basis.T) if rank else np.eye(n)
         differences = np.diff(residual_space, axis=0, append=residual_space[-1:])
-        return chance_negative(svdvals(differences) ** 2 - statistic)
+        return tail(0, statistic - svdvals(differences) ** 2)
     # With A = D'D and M the residual projection, the moments need only the traces of MA and its square.
     differences = np.diff(basis, axis=0)
     cross = differences.T @ differences

@@ -8,8 +8,11 @@ import json
 import pickle
 import warnings
 from contextlib import suppress
+from functools import partial
 
+import format1_cases
 import numpy as np
+import pandas as pd
 from format1_cases import answers, binary, grouped, many_levels, new_rows, partitioned, surface
 from saved_cases import CASES, DATA, ENV, FOLDER as FORMAT1, NEW, WITH_COEFFICIENTS, fitted
 
@@ -60,6 +63,53 @@ def cases():
         ("lm_large_factor_without_rows.fit", levels, fs.lm("y ~ x + factor(a)", levels)),
     ]:
         yield file, fit, data.iloc[[0, 7, -2]]
+    for file, data, fit in [*large_cases(moved), *harder_cases()]:
+        if not (FOLDER / file).exists():
+            yield file, fit(data), data.iloc[[0, 7, -2]]
+
+
+def harder_cases():
+    """Those of format 1, but for the fit that is now refused."""
+    for name, data, fit, kinds in format1_cases.cases():
+        if name != "glm_matched_pairs" and not name.startswith(("index_", "lm_env", "own_")):
+            yield from ((name + kind, data, fit) for kind in kinds if kind != ".pickle")
+
+
+def large_cases(moved):
+    """Fits that take a path of their own once they have many rows, levels or columns."""
+    rows, many, levels = (
+        each.astype(np.float32) for each in (surface(7000), surface(60_000), many_levels(9000, 400))
+    )
+    levels["count"] = np.exp(levels["y"] / 3).round() * (levels["a"] % 50 != 7)
+    moved = moved.assign(event=moved["y"] > moved["y"].median())
+    wide = (
+        pd.DataFrame(np.random.default_rng(5).normal(size=(30, 61)))
+        .add_prefix("x")
+        .rename(columns={"x0": "y"})
+    )
+    for file, data, name, formula, options in [
+        ("locpoly_large.fit", rows, "locpoly", "y ~ x", {"bandwidth": 0.2}),
+        ("locpoly_surface_large.fit", rows, "locpoly", "y ~ x + z", {"bandwidth": 0.3}),
+        ("loess_large.fit", rows, "loess", "y ~ x", {}),
+        ("loess_surface_large.fit", rows, "loess", "y ~ x + z", {}),
+        ("loess_interpolated.fit", rows[:500], "loess", "y ~ x + z", {"surface": "interpolate"}),
+        ("knn_large.fit", rows, "knn", "y ~ x + z", {"k": 20}),
+        ("smooth_spline_all_knots.fit", rows[:2000], "smooth_spline", "y ~ x", {"knots": "all"}),
+        ("density_large.fit", rows, "density", "~ x", {}),
+        ("gam_large_without_rows.fit", many, "gam", "y ~ s(x) + te(x, z, k=4)", {}),
+        ("glm_large_without_rows.fit", many, "glm", "I(y > 1) ~ x + z", {}),
+        ("rq_large_without_rows.fit", many, "rq", "y ~ x + z", {}),
+        ("rlm_large_without_rows.fit", rows, "rlm", "y ~ x + z", {"method": "MM"}),
+        ("ridge_wide.fit", wide, "ridge", "y ~ .", {"penalty": 1.0}),
+        ("lasso_wide.fit", wide, "lasso", "y ~ .", {"penalty": 0.1}),
+        ("glm_large_factor_without_rows.fit", levels, "glm", "count ~ x + factor(a)", {"family": "poisson"}),
+        ("lm_sparse.fit", moved, "lm", "y ~ x | a + b", {}),
+        ("lm_sparse_without_rows.fit", moved, "lm", "y ~ x | a + b", {}),
+        ("lmer_sparse.fit", moved, "lmer", "y ~ x + (1 | a) + (1 | b)", {}),
+        ("glmer_sparse_without_rows.fit", moved, "glmer", "event ~ x + (1 | a) + (1 | b)", {}),
+        ("gam_sparse_without_rows.fit", moved, "gam", "y ~ s(x, k=5) + (1 | a) + (1 | b)", {}),
+    ]:
+        yield file, data, partial(getattr(fs, name), formula, **options)
 
 
 if __name__ == "__main__":

@@ -2,4 +2,4 @@
 
 import os
 
-os.environ["FORMULASMOOTH_WAIT_FOR_COMPILER"] = "1"  # A job's first repeat then compiles, off the record.
+os.environ.setdefault("FORMULASMOOTH_WAIT_FOR_COMPILER", "1")  # A job's first repeat then compiles, untimed.

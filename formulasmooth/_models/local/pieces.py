@@ -8,7 +8,7 @@ Their weights at a few targets, the skeleton, then give those at all the others.
 from collections.abc import Callable, Iterator
 
 import numpy as np
-from scipy.linalg import lapack, lu
+from scipy.linalg import lapack
 
 from formulasmooth._base import Matrix, Positions, Vector, blocks
 from formulasmooth._base.threads import while_wanted
@@ -39,7 +39,7 @@ class KernelMatrix:
         """For each order, the sums (k, targets) of the summands (k, rows), and their estimated errors."""
         sums = [np.zeros((len(self.box), len(own))) for own in summands(np.arange(1))]
         errors = [np.zeros_like(own) for own in sums]
-        for targets, rows, skeleton, lower, inverse in self._pieces(self.box, np.arange(len(self.leverage))):
+        for rows, targets, skeleton, lower, inverse in self._pieces(self.box, np.arange(len(self.leverage))):
             parts = [np.zeros((own.shape[1], len(skeleton))) for own in sums]
             for tile, weights in self._tiles(skeleton, rows):
                 first, second = summands(tile)
@@ -56,7 +56,7 @@ class KernelMatrix:
     def after(self, left: Matrix) -> Matrix:
         """``left`` (k, targets) times the matrix."""
         out = np.zeros((len(left), len(self.leverage)))
-        for targets, rows, skeleton, lower, inverse in self._pieces(self.box, np.arange(len(self.leverage))):
+        for rows, targets, skeleton, lower, inverse in self._pieces(self.box, np.arange(len(self.leverage))):
             at_skeleton = left[:, targets] @ lower @ inverse
             for tile, weights in self._tiles(skeleton, rows):
                 out[:, tile] += at_skeleton @ weights
@@ -65,7 +65,7 @@ class KernelMatrix:
     def _pieces(
         self, box: Box, rows: Positions
     ) -> Iterator[tuple[Positions, Positions, Box, Matrix, Matrix]]:
-        """Yield each piece's targets, rows and skeleton, and the two factors of the skeleton's weights."""
+        """Yield each piece's rows, targets and skeleton, and the two factors of the skeleton's weights."""
         x, kernel = self.x.take(rows, axis=1), box.window.kernel
         if box is self.box:
             self.rank = 32 * len(x) ** 2  # From here on, each skeleton's size is a guess at that of the next.
@@ -75,20 +75,20 @@ class KernelMatrix:
         if kernel.power % 2:  # An odd power has a kink at the target.
             smooth &= box.squared_gaps(x) >= box.half.max() ** 2
         if found := self._skeleton(box, x.compress(smooth, axis=1), largest[smooth]):
-            yield box.targets, rows[smooth], *found
+            yield rows[smooth], *found
             left &= ~smooth
         if len(box) <= FEW_TARGETS:
-            yield box.targets, rows[left], box, np.eye(len(box)), np.eye(len(box))
+            yield rows[left], box.targets, box, np.eye(len(box)), np.eye(len(box))
         elif left.any():
             for half in box.halves():
                 yield from self._pieces(box.take(half), rows[left])
 
     def _tiles(self, box: Box, rows: Positions) -> Iterator[tuple[Positions, Matrix]]:
-        for part in while_wanted(blocks(len(rows), CACHED_NUMBERS // min(2 * len(box), 512))):
+        for part in while_wanted(blocks(len(rows), CACHED_NUMBERS // min(2 * len(box), 256))):
             yield rows[part], box.weights(self.x.take(rows[part], axis=1))
 
-    def _skeleton(self, box: Box, x: Matrix, largest: Vector) -> tuple[Box, Matrix, Matrix] | None:
-        """A skeleton and its factors, by Gaussian elimination on a sample of the rows, if one pays."""
+    def _skeleton(self, box: Box, x: Matrix, largest: Vector) -> tuple[Positions, Box, Matrix, Matrix] | None:
+        """The targets, their skeleton and its factors, by elimination on a sample of rows, if that pays."""
         most, size = min(int(RANK_SHARE * min(len(box), x.shape[1])), MOST_RANK), 0
         if len(box) * x.shape[1] < PAIRS_PER_RANK * self.rank or most < 0.75 * self.rank:
             return None
@@ -103,9 +103,17 @@ class KernelMatrix:
             size = min(3 * max(size, self.rank) // 2, most)
             weights = box.weights(x.take(sample[:size], axis=1))
             weights[:, ::2] **= self.orders
-            places, lower, upper = lu(weights, p_indices=True, check_finite=False)
-            rank = np.flatnonzero(np.abs(upper).max(axis=1) > self.tolerance).max(initial=0) + 1 + CHECKS
+            factors, swaps, _ = lapack.dgetrf(weights)  # Unlike ``lu``, it lets other threads run.
+            pivots = np.abs(np.triu(factors[:size])).max(axis=1)
+            rank = int(np.flatnonzero(pivots > self.tolerance).max(initial=0)) + 1 + CHECKS
             if rank <= size:
-                self.rank, inverse = int(rank), lapack.dtrtri(lower[:rank, :rank], lower=True)[0]
-                return box.take(np.argsort(places)[:rank]), lower[places, :rank], inverse
+                order = lapack.dlaswp(np.arange(len(box), dtype=float)[:, None], swaps)[:, 0].astype(np.intp)
+                lower, self.rank = factors[:, :rank], rank
+                lower[:rank] = np.tril(lower[:rank], -1) + np.eye(rank)
+                return (
+                    box.targets[order],
+                    box.take(order[:rank]),
+                    lower,
+                    lapack.dtrtri(lower[:rank], lower=True)[0],
+                )
         return None

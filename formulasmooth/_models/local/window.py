@@ -13,7 +13,7 @@ from formulasmooth._numerics.kernels import TIE, Kernel
 LARGEST_RATIO = 1e100  # Ratios of lengths are capped here, so that their squares cannot overflow.
 REACH_MARGIN = 1 + 1e-6  # A search for a window's rows looks this much further, so that rounding loses none.
 CACHED_NUMBERS = 2**17  # A block this size stays in cache, and is large enough that threads seldom wait.
-FEW_TARGETS = 128  # Halving a box of no more targets than this costs more than it saves.
+FEW_TARGETS = 200  # Halving a box of no more targets than this costs more than it saves.
 ROUNDING = 1e-12  # This bounds the relative error of a squared distance, generously.
 
 

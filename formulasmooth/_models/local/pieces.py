@@ -6,6 +6,7 @@ Their weights at a few targets, the skeleton, then give those at all the others.
 """
 
 from collections.abc import Callable, Iterator
+from typing import TypeAlias
 
 import numpy as np
 from scipy.linalg import lapack
@@ -20,6 +21,9 @@ PAIRS_PER_RANK = 2500  # Finding a skeleton costs about this many kernel weights
 GAUSSIAN_WIDTH = 3  # In a box with a larger half width, in sd, the Gaussian's rank is too high.
 CELLS = 4  # A box's half width spans about this many of the cells from which rows are sampled.
 ROUNDING = 1e-14  # This is the relative error of a sum over pieces. Rows that add less are left out.
+
+# The weights at the targets are the product of the two matrices and those at the box's few targets.
+Skeleton: TypeAlias = tuple[Positions, Box, Matrix, Matrix]
 
 
 class KernelMatrix:
@@ -62,10 +66,8 @@ class KernelMatrix:
                 out[:, tile] += at_skeleton @ weights
         return out
 
-    def _pieces(
-        self, box: Box, rows: Positions
-    ) -> Iterator[tuple[Positions, Positions, Box, Matrix, Matrix]]:
-        """Yield each piece's rows, targets and skeleton, and the two factors of the skeleton's weights."""
+    def _pieces(self, box: Box, rows: Positions) -> Iterator[tuple[Positions, *Skeleton]]:
+        """Yield each piece's rows and its skeleton, which in a small box may be all of the targets."""
         x, kernel = self.x.take(rows, axis=1), box.window.kernel
         if box is self.box:
             self.rank = 32 * len(x) ** 2  # From here on, each skeleton's size is a guess at that of the next.
@@ -87,15 +89,14 @@ class KernelMatrix:
         for part in while_wanted(blocks(len(rows), CACHED_NUMBERS // min(2 * len(box), 256))):
             yield rows[part], box.weights(self.x.take(rows[part], axis=1))
 
-    def _skeleton(self, box: Box, x: Matrix, largest: Vector) -> tuple[Positions, Box, Matrix, Matrix] | None:
-        """The targets, their skeleton and its factors, by elimination on a sample of rows, if that pays."""
+    def _skeleton(self, box: Box, x: Matrix, largest: Vector) -> Skeleton | None:
+        """A skeleton for these rows, by Gaussian elimination on a sample of them, if one pays."""
         most, size = min(int(RANK_SHARE * min(len(box), x.shape[1])), MOST_RANK), 0
         if len(box) * x.shape[1] < PAIRS_PER_RANK * self.rank or most < 0.75 * self.rank:
             return None
         # The sample is even in space, however the rows cluster, and is denser near the box.
-        cells = np.pi ** np.arange(len(x)) @ np.floor(
-            CELLS * np.arcsinh(box.place(x) / (box.half.max() or 1))
-        )
+        place = np.floor(CELLS * np.arcsinh(box.place(x) / (box.half.max() or 1)))
+        cells = np.pi ** np.arange(len(x)) @ place  # An irrational base gives each cell its own number.
         _, cell, counts = np.unique(cells, return_inverse=True, return_counts=True)
         rarity = counts[cell] / (1 if box.window.kernel.compact else largest**0.25)
         sample = np.argsort(np.random.default_rng(0).random(len(cell)) * rarity)
@@ -110,10 +111,6 @@ class KernelMatrix:
                 order = lapack.dlaswp(np.arange(len(box), dtype=float)[:, None], swaps)[:, 0].astype(np.intp)
                 lower, self.rank = factors[:, :rank], rank
                 lower[:rank] = np.tril(lower[:rank], -1) + np.eye(rank)
-                return (
-                    box.targets[order],
-                    box.take(order[:rank]),
-                    lower,
-                    lapack.dtrtri(lower[:rank], lower=True)[0],
-                )
+                inverse = lapack.dtrtri(lower[:rank], lower=True)[0]
+                return box.targets[order], box.take(order[:rank]), lower, inverse
         return None

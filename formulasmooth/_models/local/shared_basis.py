@@ -162,7 +162,7 @@ class NearbyFits:
 def unit_rows(x: Matrix, weights: Vector, at: Matrix, kernel: Matrix, degree: int, slope: bool) -> Matrix:
     """The rows of S by the definition, per unit of the weight at each x."""
     rows = kernel * weights
-    used = rows.any(axis=0)
+    used = rows.sum(axis=0) != 0
     used[0] = True  # The first column carries the NaN of a point with no data.
     rows[:, used] = local_rows(x[used], at, rows[:, used], degree, slope)
     return rows / np.where(weights > 0, weights, 1) + 0 * rows[:, :1]
@@ -171,10 +171,8 @@ def unit_rows(x: Matrix, weights: Vector, at: Matrix, kernel: Matrix, degree: in
 def results_of(rows: Matrix, own: Positions, channels: Matrix) -> Matrix:
     """The results of fits with these rows of S, which are overwritten. ``own`` is each target's column."""
     out = np.empty((len(channels), len(rows)))
-    out[HAT], out[RESPONSES:] = (
-        rows[np.arange(len(rows)), np.minimum(own, rows.shape[1] - 1)],
-        channels[RESPONSES:] @ rows.T,
-    )
+    out[HAT] = rows[np.arange(len(rows)), np.minimum(own, rows.shape[1] - 1)]
+    out[RESPONSES:] = channels[RESPONSES:] @ rows.T
     variances = channels[VAR_WEIGHT]
     out[VARIANCE] = np.square(rows, out=rows) @ variances if variances.any() else 0 * out[HAT]
     return out

@@ -2,7 +2,7 @@
 
 from formulasmooth._base.arrays import Mask, Matrix, Points, Positions, Vector, are_whole, dot, example_rows
 from formulasmooth._base.caching import Deferred, cached
-from formulasmooth._base.compiling import compiling_pays
+from formulasmooth._base.compiling import compiling_pays, is_ready
 from formulasmooth._base.errors import (
     Error,
     Undefined,
@@ -17,5 +17,5 @@ from formulasmooth._base.errors import (
     whole,
 )
 from formulasmooth._base.memory import require_memory
-from formulasmooth._base.public import CovarianceName, FamilyName, LinkName, NullDistribution, TuningRule
-from formulasmooth._base.threads import R, T, blocks, each, exhaust, fieldwise, progress, run, serial_blas
+from formulasmooth._base.public import CovarianceArgs, FamilyName, LinkName, NullDistribution, TuningRule
+from formulasmooth._base.threads import R, T, blocks, each, exhaust, fieldwise, progress, run, threaded_blas

@@ -12,8 +12,8 @@ from typing import Any, NoReturn
 
 import pandas as pd
 
-from formulasmooth._base import Error, blocks, fieldwise, listing, serial_blas
-from formulasmooth._base.threads import Merge, as_worker
+from formulasmooth._base import Error, blocks, fieldwise, listing
+from formulasmooth._base.threads import Merge, as_worker, serial_blas
 from formulasmooth._dask.fingerprint import Fingerprint
 from formulasmooth._formula import LazyColumn, Table, is_dask
 

@@ -4,7 +4,7 @@ from formulasmooth._engine.irls import NotConverged
 from formulasmooth._engine.leverage import Leverages
 from formulasmooth._engine.maximum import PenalisedFit, Shrinkage, ascend
 from formulasmooth._engine.objective import LinearPredictor, ResponseRows, RowObjective, Summed, unless_ones
-from formulasmooth._engine.problem import Estimate, GlmProblem, Problem, SmootherRows
-from formulasmooth._engine.rows import DataTotals, HeldRows, ModelRows, Pass, RowPass, Submatrix, both
-from formulasmooth._engine.scoring import Iterate, Scoring
+from formulasmooth._engine.problem import Estimate, GlmProblem, Problem, Separation, SmootherRows
+from formulasmooth._engine.rows import DataTotals, RowPass, Submatrix
+from formulasmooth._engine.scoring import Iterate, PenalisedScoring, Scoring, from_gram
 from formulasmooth._engine.theta import Theta, maximise, theta_sums

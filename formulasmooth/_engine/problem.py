@@ -15,8 +15,7 @@ from formulasmooth._engine.separation import null_space, with_infinities
 from formulasmooth._families import Family
 from formulasmooth._families.saturated import Saturated, saturated
 from formulasmooth._numerics import QRFactor, Solution, origin, unshift
-from formulasmooth._smoothing import LeastSquares
-from formulasmooth._smoothing.basis import VANISHING
+from formulasmooth._smoothing.basis import VANISHING, LeastSquares
 
 P = TypeVar("P", bound="Problem")
 SmootherRows = tuple[Points, Vector, Vector]  # the points, their weights and the response

@@ -8,6 +8,7 @@ from itertools import islice, pairwise
 from typing import Any
 
 import numpy as np
+import scipy
 
 from formulasmooth._base import Matrix, Positions, Vector, cached, progress
 from formulasmooth._engine.irls import NotConverged, iterate
@@ -249,8 +250,6 @@ def likelihood_limits(best: PenalisedFit, contrasts: Matrix, rise: float) -> Mat
 
 def _reach(best: PenalisedFit, contrast: Vector, rise: float) -> float:
     """The increase in the contrast. It is the last of some new axes, and the refits hold it."""
-    from scipy.optimize import brentq
-
     axes, root = np.linalg.qr(contrast[:, None], "complete")[0][:, ::-1], best.covariance_root()
     held = Shrinkage(np.zeros(len(axes) - 1))
     error = float(np.linalg.norm(normal := contrast @ root))
@@ -269,5 +268,5 @@ def _reach(best: PenalisedFit, contrast: Vector, rise: float) -> float:
 
     for low, high in pairwise([0, *math.sqrt(rise) * 2.0 ** np.arange(MOST_DOUBLINGS)]):
         if gap(high) > 0:
-            return error * float(brentq(gap, low, high, xtol=TOLERANCE**2))
+            return error * float(scipy.optimize.brentq(gap, low, high, xtol=TOLERANCE**2))
     return math.nan

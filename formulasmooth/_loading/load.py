@@ -45,9 +45,9 @@ from formulasmooth._saving.probe import agree, probe_of_env, probe_without_rows,
 from formulasmooth._saving.source import AttachedSource, LazyTable, SavedSource, refuse
 from formulasmooth._saving.values import series
 from formulasmooth._smoothing import recalling
-from formulasmooth._state import Call, ClassifierState, FitState, Method, RegressionState, Statistics
-from formulasmooth._state.normal import LEAST_SQUARES, MAXIMUM_LIKELIHOOD
-from formulasmooth._state.source import InMemory
+from formulasmooth._state import MAXIMUM_LIKELIHOOD, Call, ClassifierState, InMemory, Method, Statistics
+from formulasmooth._state.fit import FitState, RegressionState
+from formulasmooth._state.normal import LEAST_SQUARES
 
 _REGRESSIONS = lm, ridge.ridge, lasso.lasso, robust.rlm, quantile.rq, glm, gam
 _CORRELATED = mixed.lmer, mixed.glmer, gls.gls, gee.gee

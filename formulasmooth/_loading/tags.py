@@ -21,10 +21,8 @@ from formulasmooth._formula.functions import factors, operators, splines, surviv
 from formulasmooth._models.absorbed.large_factor import FactorCoding, FactorPredictor
 from formulasmooth._models.absorbed.state import AbsorbedPredictor, AbsorbedSolution
 from formulasmooth._models.lasso.model import Validated
-from formulasmooth._numerics import CoupledProducts, CrossProducts, Elimination, Knots
-from formulasmooth._numerics.elimination import block_diagonal
-from formulasmooth._numerics.group_columns import spans_of
-from formulasmooth._numerics.products import SparseProducts
+from formulasmooth._numerics import CoupledProducts, Knots, SparseProducts, spans_of
+from formulasmooth._numerics.elimination import CrossProducts, Elimination, block_diagonal
 from formulasmooth._numerics.sparsity import Sparsity, pairs_of
 from formulasmooth._report import AnovaTable, Leverage
 from formulasmooth._saving import codec

@@ -11,10 +11,10 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 from scipy.linalg.lapack import dpotrf, dpotri, dpotrs, dpstrf, dtrtrs
 
-from formulasmooth._base import Matrix, Positions, Vector, blocks, cached, progress
-from formulasmooth._base.threads import threaded_blas
+from formulasmooth._base import Matrix, Positions, Vector, blocks, cached, progress, threaded_blas
 
 REDUNDANT = 1e-10  # a column is redundant if the others leave less than this share of its sum of squares
 SPARSE_SHARE = 0.05  # a sparse product costs some 400 times as much for each pair of entries as BLAS does
@@ -118,8 +118,6 @@ class Pattern:
     @classmethod
     def of(cls, graph: Any, first: Positions) -> "Pattern":
         """From a boolean sparse matrix with a full diagonal, whose ``first`` columns must all be stages'."""
-        from scipy.sparse import csr_array, vstack
-
         size, budget = graph.shape[0], MOST_PAIRS * graph.nnz
         left, ties, taken, parts = np.arange(size), np.random.default_rng(0).permutation(size), [], []
         while len(left):
@@ -136,9 +134,10 @@ class Pattern:
             graph = graph[~chosen][:, ~chosen] + links.T.tocsr() @ links
             taken.append(left[chosen])
             left = left[~chosen]
-            parts.append(csr_array((links.data, left[links.indices], links.indptr), (links.shape[0], size)))
+            numbered = links.data, left[links.indices], links.indptr
+            parts.append(scipy.sparse.csr_array(numbered, (links.shape[0], size)))
         order = np.concatenate([*taken, left])
-        below = vstack(parts, format="csr")[:, order].sorted_indices()
+        below = scipy.sparse.vstack(parts, format="csr")[:, order].sorted_indices()
         below.data = below.shape[0] + np.arange(below.nnz)
         return cls(order, np.cumsum([0, *map(len, taken)]), below)
 
@@ -261,9 +260,7 @@ class SparseCholesky:
 
     def _by_substitution(self, rows: Positions, columns: Positions) -> Vector:
         """Where the factor has no entry, the inverse is a product of two sparse columns of ``inv(L)``."""
-        from scipy.sparse import eye_array
-
-        units, out = eye_array(len(self.pattern.order), format="csr"), np.zeros(len(rows))
+        units, out = scipy.sparse.eye_array(len(self.pattern.order), format="csr"), np.zeros(len(rows))
         left, right = units[self.pattern.ranks[rows]], units[self.pattern.ranks[columns]]
         for stage, multipliers in zip(self.pattern.stages, self.multipliers, strict=True):
             count = multipliers.shape[0]

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
+import scipy
 from scipy.linalg import solve_banded
 
 from formulasmooth._base import Matrix, Positions, Vector, are_whole, cached
@@ -190,11 +191,9 @@ class Autoregressive(Correlation):
 
     def _sparse(self, on_previous: Vector, on_own: Vector) -> Any:
         """The matrix that has these entries in each row."""
-        from scipy.sparse import csr_array
-
         n, entries = len(on_own), np.column_stack([on_previous, on_own]).ravel()
         places = np.column_stack([self.series.previous, np.arange(n)]).ravel()
-        return csr_array((entries, places, 2 * np.arange(n + 1)), (n, n))
+        return scipy.sparse.csr_array((entries, places, 2 * np.arange(n + 1)), (n, n))
 
     @cached
     def _whitening(self) -> Any:

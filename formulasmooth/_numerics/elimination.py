@@ -13,6 +13,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import scipy
 
 from formulasmooth._base import Matrix, Vector, blocks, cached, each
 from formulasmooth._numerics.cholesky import REDUNDANT, SPARSE_SHARE, DenseCholesky
@@ -62,9 +63,7 @@ def link_of(
     parts = [*(_with_group(group, other, weights, sparse) for other in others), _with_dense(group, weighted)]
     if not sparse:
         return _joined([part for part in parts if part.size] or parts, axis=1)
-    from scipy.sparse import csr_array, hstack
-
-    return hstack([csr_array(part) for part in parts], format="csr")
+    return scipy.sparse.hstack([scipy.sparse.csr_array(part) for part in parts], format="csr")
 
 
 def _with_dense(group: GroupColumns, weighted: Matrix) -> Matrix:
@@ -86,9 +85,7 @@ def _with_group(left: GroupColumns, right: GroupColumns, weights: Vector | None,
     weights = np.ones(len(left.codes)) if weights is None else weights
     values = _joined([right.weighted(b, left.weighted(a, weights)) for a, b in pairs])
     if sparse:
-        from scipy.sparse import csr_array
-
-        return csr_array((values, (rows, columns)), shape=(left.size, right.size))
+        return scipy.sparse.csr_array((values, (rows, columns)), shape=(left.size, right.size))
     return np.bincount(rows * right.size + columns, values, left.size * right.size).reshape(left.size, -1)
 
 
@@ -106,9 +103,7 @@ def _by_level(matrices: Matrix, right: Any) -> Any:
 
 def block_diagonal(matrices: Matrix) -> Any:
     """The sparse matrix with these (levels, k, k) blocks."""
-    from scipy.sparse import bsr_array
-
-    return bsr_array((matrices, np.arange(len(matrices)), np.arange(len(matrices) + 1)))
+    return scipy.sparse.bsr_array((matrices, np.arange(len(matrices)), np.arange(len(matrices) + 1)))
 
 
 def as_array(matrix: Any) -> Matrix:

@@ -6,6 +6,7 @@ from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 
 from formulasmooth._base import Matrix, Positions, Vector, cached, require_memory
 from formulasmooth._numerics.sparsity import Sparsity
@@ -32,9 +33,8 @@ def totals_by(codes: Positions, values: Matrix, count: int) -> Matrix:
     if values.shape[1] <= NARROW:
         totals = [np.bincount(codes, column, count) for column in values.T]
         return np.array(totals, float).reshape(-1, count).T
-    from scipy.sparse import csc_array
-
-    return csc_array((np.ones(len(codes)), codes, np.arange(len(codes) + 1)), (count, len(codes))) @ values
+    n = len(codes)
+    return scipy.sparse.csc_array((np.ones(n), codes, np.arange(n + 1)), (count, n)) @ values
 
 
 class GroupColumns(NamedTuple):
@@ -163,14 +163,12 @@ class BlockColumns:
 
     def sparse(self) -> Any:
         """C itself."""
-        from scipy.sparse import csr_array
-
         (n, p), size = self.dense.shape, self.shape[1]
         places = [at for _, _, at in self.grouped()]
         values = [group.held() for group in self.groups]
         columns = np.column_stack([*places, np.broadcast_to(np.arange(size - p, size), (n, p))])
-        starts = np.arange(n + 1) * columns.shape[1]
-        return csr_array((np.column_stack([*values, self.dense]).ravel(), columns.ravel(), starts), (n, size))
+        starts, entries = np.arange(n + 1) * columns.shape[1], np.column_stack([*values, self.dense])
+        return scipy.sparse.csr_array((entries.ravel(), columns.ravel(), starts), (n, size))
 
 
 def spans_of(shapes: Sequence[tuple[int, int]]) -> list[slice]:

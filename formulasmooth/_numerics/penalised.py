@@ -11,8 +11,7 @@ import numpy as np
 from scipy.linalg import svd
 from scipy.linalg.lapack import dpstrf, dtpqrt, dtrtri
 
-from formulasmooth._base import Matrix, Vector
-from formulasmooth._base.threads import threaded_blas
+from formulasmooth._base import Matrix, Vector, threaded_blas
 from formulasmooth._numerics.qr import invert, triangle_of
 
 

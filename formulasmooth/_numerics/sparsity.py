@@ -7,6 +7,7 @@ from math import prod
 from typing import Any
 
 import numpy as np
+import scipy
 
 from formulasmooth._base import Positions, cached
 from formulasmooth._numerics.cholesky import MOST_PAIRS, SPARSE_SHARE, Pattern
@@ -47,15 +48,13 @@ class Sparsity:
     @classmethod
     def among(cls, shapes: tuple[tuple[int, int], ...], meetings: Sequence[Any]) -> "Sparsity":
         """From two arrays of levels for each pair of factors."""
-        from scipy.sparse import csr_array
-
         cells, of_rows = [], []
         for (a, b), (left, right) in zip(pairs_of(range(len(shapes))), meetings, strict=True):
             if a == b:
                 cells.append(np.tile(np.arange(shapes[a][0]), (2, 1)))
                 of_rows.append(left)
             else:
-                table = csr_array((np.ones(len(left), dtype=bool), (left, right)))
+                table = scipy.sparse.csr_array((np.ones(len(left), dtype=bool), (left, right)))
                 table.data = np.arange(table.nnz)
                 cells.append(np.array(table.tocoo().coords, dtype=np.intp))
                 of_rows.append(table[left, right])
@@ -84,10 +83,8 @@ class Sparsity:
 
     @cached
     def pattern(self) -> Pattern:
-        from scipy.sparse import csr_array
-
         rows, columns = (np.concatenate(each, axis=None) for each in zip(*self.entries(), strict=True))
-        half = csr_array((np.ones(len(rows), dtype=bool), (rows, columns)))
+        half = scipy.sparse.csr_array((np.ones(len(rows), dtype=bool), (rows, columns)))
         return Pattern.of(half + half.T, np.flatnonzero(np.repeat(self.met >= 0, self.shapes[0][1])))
 
     @cached

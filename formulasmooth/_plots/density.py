@@ -8,9 +8,9 @@ from matplotlib.ticker import MaxNLocator
 
 from formulasmooth._base import Error, Matrix, Vector, refuse_unused
 from formulasmooth._plots.columns import plain_name, time_scale
-from formulasmooth._plots.drawing import Cloud, legend, looks, name_axes, note, single
-from formulasmooth._plots.drawing.canvas import GREY, Look, Scale, colour_bar
-from formulasmooth._plots.drawing.curves import Curve, coloured, evenly_spaced, line, rug, scatter
+from formulasmooth._plots.drawing import Cloud, Curve, Look, legend, line, looks, name_axes, note, single
+from formulasmooth._plots.drawing.canvas import GREY, Scale, colour_bar
+from formulasmooth._plots.drawing.curves import coloured, evenly_spaced, rug, scatter
 from formulasmooth._plots.drawing.maps import Plane, contour_lines, surface_3d
 from formulasmooth._report import number
 from formulasmooth._state.density import DensityState

@@ -13,8 +13,8 @@ from scipy.special import ndtri
 from formulasmooth._base import Error, Positions, Undefined, Vector, whole
 from formulasmooth._numerics import Series
 from formulasmooth._plots.columns import Columns, response_name
-from formulasmooth._plots.drawing import Cloud, drawn_on, legend, name_axes, note, panels, single, title
-from formulasmooth._plots.drawing.canvas import COLOURS, GREY, GUIDE, MARKERS, REFERENCE, Scale
+from formulasmooth._plots.drawing import Cloud, drawn_on, legend, name_axes, note, panels, single
+from formulasmooth._plots.drawing.canvas import COLOURS, GREY, GUIDE, MARKERS, REFERENCE, Scale, title
 from formulasmooth._plots.drawing.curves import MOST_POINTS, evenly_spaced, jitter, label_rows, scatter
 from formulasmooth._plots.fitted import ROW_ORDER
 from formulasmooth._report import counted, largest

@@ -10,9 +10,9 @@ from matplotlib.axes import Axes
 
 from formulasmooth._base import Error, Vector, listing
 from formulasmooth._plots.columns import Columns, Held, Names, on_a_grid, response_name
-from formulasmooth._plots.drawing import drawn_on, legend, maps, note, panels, single, title
-from formulasmooth._plots.drawing.canvas import COLOURS, Scale, colour_bar, finite_range
-from formulasmooth._plots.drawing.curves import Curve, coloured, curves, evenly_spaced
+from formulasmooth._plots.drawing import Curve, drawn_on, legend, maps, note, panels, single
+from formulasmooth._plots.drawing.canvas import COLOURS, Scale, colour_bar, finite_range, title
+from formulasmooth._plots.drawing.curves import coloured, curves, evenly_spaced
 from formulasmooth._plots.response import Evaluate, Response, band_of, trace
 from formulasmooth._plots.surfaces import FAR_NOTE, far_from
 from formulasmooth._plots.terms import MOST_PANELS, plot_terms

@@ -13,9 +13,9 @@ from formulasmooth._base import Error, Matrix, listing
 from formulasmooth._plots.classes import MOST_STEPS, best_pair, class_names, grid_probabilities
 from formulasmooth._plots.columns import Columns, Held, S, response_name
 from formulasmooth._plots.density import overlay_densities
-from formulasmooth._plots.drawing import drawn_on, legend, looks, maps, note, panels, single, title
-from formulasmooth._plots.drawing.canvas import COLOURS, DASHES, Look, Scale, top_right
-from formulasmooth._plots.drawing.curves import curves, line
+from formulasmooth._plots.drawing import Look, drawn_on, legend, line, looks, maps, note, panels, single
+from formulasmooth._plots.drawing.canvas import COLOURS, DASHES, Scale, title, top_right
+from formulasmooth._plots.drawing.curves import curves
 from formulasmooth._plots.fitted import Facets, Traced, fitted_curves
 from formulasmooth._plots.response import Band, Response, band_of
 from formulasmooth._plots.terms import MOST_PANELS

@@ -9,9 +9,9 @@ from scipy.special import ndtri
 from formulasmooth._base import Error, Vector, listing, one_of, proportion
 from formulasmooth._formula import RandomTerm
 from formulasmooth._plots.columns import Columns, Held, on_a_grid
-from formulasmooth._plots.drawing import Cloud, drawn_on, legend, name_axes, note, panels, single
-from formulasmooth._plots.drawing.canvas import COLOURS, GUIDE, MOST_TICKS, Look, Scale, scale_axes
-from formulasmooth._plots.drawing.curves import Curve, evenly_spaced, line, scatter
+from formulasmooth._plots.drawing import Look, drawn_on, legend, name_axes, note, panels, single
+from formulasmooth._plots.drawing.canvas import COLOURS, GUIDE, MOST_TICKS, Scale, scale_axes
+from formulasmooth._plots.drawing.curves import Cloud, Curve, evenly_spaced, line, scatter
 from formulasmooth._plots.response import CROWDED_STEPS, MOST_CURVES, Response, band_of
 from formulasmooth._state import predictor_of
 from formulasmooth._state.data_columns import Groups

@@ -9,8 +9,8 @@ import pandas as pd
 
 from formulasmooth._base import Matrix, Vector, cached, one_of, proportion
 from formulasmooth._plots.columns import MOST_STEPS, STEPS, Column, Columns, response_name, time_scale
+from formulasmooth._plots.drawing import Curve
 from formulasmooth._plots.drawing.canvas import COLOURS, Scale
-from formulasmooth._plots.drawing.curves import Curve
 from formulasmooth._state import Feature, RegressionState, in_place, predict, require_interval
 from formulasmooth._state.data_columns import Groups
 

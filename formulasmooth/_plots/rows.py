@@ -10,9 +10,9 @@ from formulasmooth._base import Error, Matrix, Positions, Vector, blocks, listin
 from formulasmooth._formula import Table, label, numbers
 from formulasmooth._plots.columns import Columns
 from formulasmooth._plots.diagnostics import label_largest
-from formulasmooth._plots.drawing import Cloud, legend, looks, name_axes, note, single
-from formulasmooth._plots.drawing.canvas import COLOURS, GREY, GUIDE, REFERENCE, Look, Scale, scale_axes
-from formulasmooth._plots.drawing.curves import Curve, evenly_spaced, jitter, line, scatter
+from formulasmooth._plots.drawing import Cloud, Curve, Look, legend, line, looks, name_axes, note, single
+from formulasmooth._plots.drawing.canvas import COLOURS, GREY, GUIDE, REFERENCE, Scale, scale_axes
+from formulasmooth._plots.drawing.curves import evenly_spaced, jitter, scatter
 from formulasmooth._plots.drawing.maps import HEAT_CELLS, heat_map
 from formulasmooth._plots.fitted import ROW_ORDER
 from formulasmooth._report.leverage import TIE

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from matplotlib.axes import Axes
 
 from formulasmooth._base import Mask, Positions
 from formulasmooth._formula import Term
 from formulasmooth._plots.columns import Column, Columns
-from formulasmooth._plots.drawing import Cloud, maps, note, title
-from formulasmooth._plots.drawing.canvas import colour_bar, finite_range
+from formulasmooth._plots.drawing import Cloud, maps, note
+from formulasmooth._plots.drawing.canvas import colour_bar, finite_range, title
 from formulasmooth._plots.response import Evaluate
 
 STEPS = 100  # along each axis; the edge of the blank part follows the grid, so it is finer than contours need
@@ -56,8 +57,6 @@ def far_from(grid: maps.Grid, pair: Sequence[Column], rows: Positions, flexible:
     A flexible fit needs a row nearby. A rigid one holds anywhere between its rows, as in a factorial design,
     so its distance is measured from their convex hull.
     """
-    from scipy.ndimage import distance_transform_edt
-
     # Moving each row to its nearest point of the grid makes the cost nearly independent of their number.
     empty, cells = np.ones((len(grid[1]), len(grid[0])), dtype=bool), []
     if not len(rows):
@@ -69,7 +68,7 @@ def far_from(grid: maps.Grid, pair: Sequence[Column], rows: Positions, flexible:
     empty[cells[1], cells[0]] = False
     unit = 1 / (np.array(empty.shape) - 1)
     if flexible:
-        return distance_transform_edt(empty, unit) > TOO_FAR
+        return scipy.ndimage.distance_transform_edt(empty, unit) > TOO_FAR
     angles = np.linspace(0, 2 * np.pi, DIRECTIONS, endpoint=False)
     reach = (np.moveaxis(np.indices(empty.shape), 0, 2) * unit) @ np.array([np.cos(angles), np.sin(angles)])
     return (reach > reach[~empty].max(axis=0) + TOO_FAR / 2).any(axis=2)

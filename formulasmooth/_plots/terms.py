@@ -18,9 +18,9 @@ from formulasmooth._base import Error, Matrix, Positions, Vector, one_of, refuse
 from formulasmooth._families import JointFamily
 from formulasmooth._formula import Term, label
 from formulasmooth._plots.columns import Columns, Held, Names, on_a_grid
-from formulasmooth._plots.drawing import Cloud, drawn_on, note, panels
+from formulasmooth._plots.drawing import Cloud, Curve, drawn_on, note, panels
 from formulasmooth._plots.drawing.canvas import GUIDE, Scale
-from formulasmooth._plots.drawing.curves import MOST_POINTS, Curve, coloured, curves, effect_limits, rug
+from formulasmooth._plots.drawing.curves import MOST_POINTS, coloured, curves, effect_limits, rug
 from formulasmooth._plots.response import Band, Response, along, band_of, trace
 from formulasmooth._plots.surfaces import SurfacePanel, draw_surface, surface_panels
 from formulasmooth._report import counted

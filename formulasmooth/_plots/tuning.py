@@ -8,9 +8,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from formulasmooth._base import Error, Vector, listing
-from formulasmooth._plots.drawing import drawn_on, legend, looks, name_axes, note, panels, single
+from formulasmooth._plots.drawing import Curve, drawn_on, legend, line, looks, name_axes, note, panels, single
 from formulasmooth._plots.drawing.canvas import COLOURS, DASHES, GREY, GUIDE, LITERAL, Scale, finite_range
-from formulasmooth._plots.drawing.curves import Curve, line
 from formulasmooth._report import number
 from formulasmooth._state import CoefficientPath, FitState, RegressionState
 

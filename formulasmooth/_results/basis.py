@@ -7,8 +7,7 @@ from typing import Any, Unpack
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base import require_memory
-from formulasmooth._base.public import CovarianceArgs
+from formulasmooth._base import CovarianceArgs, require_memory
 from formulasmooth._formula import Table
 from formulasmooth._report import Block, Facts, Summary, Text, coefficient_table, degrees
 from formulasmooth._results import coefficients

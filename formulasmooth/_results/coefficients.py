@@ -6,8 +6,7 @@ from typing import Any, Unpack
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base import one_of
-from formulasmooth._base.public import CovarianceArgs
+from formulasmooth._base import CovarianceArgs, one_of
 from formulasmooth._report import printed
 from formulasmooth._state import CovarianceChoice, Estimates, Feature, estimates_of
 

@@ -8,17 +8,16 @@ from typing import IO, TYPE_CHECKING, Any, Literal, Self, overload
 
 import pandas as pd
 
-from formulasmooth._base import serial_blas
 from formulasmooth._base.errors import Undefined, remedy, require_known
 from formulasmooth._base.public import public, respelt
+from formulasmooth._base.threads import serial_blas
 from formulasmooth._dask.partitions import is_partitioned
 from formulasmooth._formula import PART_ARGUMENTS, Table, update_formula
 from formulasmooth._formula.update import has_dot, part_argument, update_part
 from formulasmooth._formula.weights import carried_env, for_new_rows
 from formulasmooth._report import Block, Notes, Summary, Text, counted, printed
 from formulasmooth._results.summary_blocks import brief
-from formulasmooth._state import Feature, FitState, coefficients_of
-from formulasmooth._state.source import signature
+from formulasmooth._state import Feature, FitState, coefficients_of, signature
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -8,8 +8,8 @@ from typing import Any, Literal, Unpack, cast, overload
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base import Vector
-from formulasmooth._base.public import CovarianceArgs, IntervalName, PredictionType
+from formulasmooth._base import CovarianceArgs, Vector
+from formulasmooth._base.public import IntervalName, PredictionType
 from formulasmooth._report import Block, Summary, Text, degrees, general, number, printed
 from formulasmooth._results.fit import Fit, augmented
 from formulasmooth._results.summary_blocks import leverage_summary, residual_summary

@@ -2,7 +2,7 @@
 
 from formulasmooth._smoothing.basis import BasisSmoother, LeastSquares, Oblique, least_squares, linear_values
 from formulasmooth._smoothing.by_level import ByLevel, TunableByLevel, members
-from formulasmooth._smoothing.classes import Rule, harden, log_probabilities, observation_weights
+from formulasmooth._smoothing.classes import Rule, harden, listed_out, log_probabilities, observation_weights
 from formulasmooth._smoothing.covariance import Run, Scores, andrews, run_of, wald
 from formulasmooth._smoothing.criteria import ratio, residual_df
 from formulasmooth._smoothing.irregular import has_ties, is_correlated

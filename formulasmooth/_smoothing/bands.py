@@ -14,6 +14,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
 from scipy.special import ndtr, stdtr, stdtrit
 
@@ -93,9 +94,7 @@ def normal_critical_value(
     units = spread[usable] / sd
     draws = rng.standard_normal((count, units.shape[1])) @ units.T
     if groups:
-        from scipy.sparse import vstack
-
-        own = (vstack([part.sparse() for part in groups], format="csr")[usable] / sd).tocsr()
+        own = (scipy.sparse.vstack([part.sparse() for part in groups], format="csr")[usable] / sd).tocsr()
         draws += (own @ factor.root_times(rng.standard_normal((own.shape[1], count)))).T
     anchors, chances = _anchors(draws := draws.astype(np.float32), variance[usable], np.ones(len(units)))
     correlations = units[anchors] @ units.T
@@ -275,8 +274,6 @@ def _solve(errors: Errors | None, level: float) -> float:
     the mean, over anchors, of the anchor's own chance of exceeding the limit, divided by the share of points
     that exceed it when the anchor does. Every draw exceeds it at its anchor, so few draws are enough.
     """
-    from scipy.optimize import brentq
-
     if errors is None:
         return math.nan
     count, m = errors.draws.shape
@@ -314,7 +311,7 @@ def _solve(errors: Errors | None, level: float) -> float:
         shares, before, high = shares_exceeding(limit), limit, 2 * limit
         while gap(high, shares) > 0:
             high *= 2
-        limit = brentq(gap, 0, high, args=(shares,))
+        limit = scipy.optimize.brentq(gap, 0, high, args=(shares,))
         if abs(limit - before) < LIMIT_TOLERANCE * limit:
             break
     return limit

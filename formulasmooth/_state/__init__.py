@@ -1,6 +1,6 @@
 """The frozen state of a fit and its parts. Results, plots and tools read a fit through it."""
 
-from formulasmooth._state.additive import AdditivePredictor, curve_of, terms_of
+from formulasmooth._state.additive import AdditivePredictor, terms_of
 from formulasmooth._state.classifier import ClassifierState
 from formulasmooth._state.correlated import CorrelatedErrors, normalised, require_series, series_of
 from formulasmooth._state.covariance import CovarianceChoice, robust_sandwich, sandwich
@@ -20,5 +20,5 @@ from formulasmooth._state.prediction import Predictions, predict, require_interv
 from formulasmooth._state.predictor import BasisPredictor, CoefficientPath, Coefficients, LocalPredictor
 from formulasmooth._state.random_columns import RandomColumns, with_new_levels
 from formulasmooth._state.simulation import draw_responses, quantile_residuals
-from formulasmooth._state.source import Call, InMemory, RowSource, SummarisedSource, in_place
+from formulasmooth._state.source import Call, InMemory, RowSource, SummarisedSource, in_place, signature
 from formulasmooth._state.statistics import NominalFamily, Statistics, Workings, column_means

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
-from formulasmooth._base import CovarianceName, Error, Matrix, listing, one_of, require_memory, whole
+from formulasmooth._base import Error, Matrix, listing, one_of, require_memory, whole
+from formulasmooth._base.public import CovarianceName
 from formulasmooth._numerics import stack
 from formulasmooth._report import counted, number
 from formulasmooth._smoothing import Run, andrews, one_minus, run_of

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy
 from scipy.special import chdtri
 
 from formulasmooth._base import Error, Vector, blocks, listing, progress, proportion
@@ -97,15 +98,13 @@ def boxcox(fit: Regression, *, level: float = 0.95) -> BoxCox:
     >>> fs.boxcox(fs.lm("dist ~ speed", fs.datasets.load("cars")))
     Box-Cox power of dist: 0.431, with 95% limits 0.220 and 0.670
     """
-    from scipy.optimize import brentq, minimize_scalar
-
     level, profile = proportion("level", level), _profile_of(fit)
     grid = START * min(1, profile.reach / START[-1])
     log_likelihoods = profile(grid)
     start, step = float(grid[log_likelihoods.argmax()]), float(grid[1] - grid[0])
     bounds = [profile.beyond(start, side * step, log_likelihoods.max()) for side in (-1, 1)]
     options = {"xatol": POWER_TOLERANCE}
-    best = minimize_scalar(lambda power: -profile(power)[0], bounds=bounds, options=options)
+    best = scipy.optimize.minimize_scalar(lambda power: -profile(power)[0], bounds=bounds, options=options)
     power, cut = float(best.x), -best.fun - chdtri(1, 1 - level) / 2
 
     def beyond_cut(at: float) -> float:
@@ -116,7 +115,7 @@ def boxcox(fit: Regression, *, level: float = 0.95) -> BoxCox:
         far = profile.beyond(power, side * step, cut)
         if profile(far)[0] >= cut:
             return side * math.inf
-        return float(brentq(beyond_cut, power, far, xtol=POWER_TOLERANCE))
+        return float(scipy.optimize.brentq(beyond_cut, power, far, xtol=POWER_TOLERANCE))
 
     return BoxCox(power, (limit(-1), limit(1)), level, profile)
 

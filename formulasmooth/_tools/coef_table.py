@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base import CovarianceName, Error, listing, one_of, proportion, whole
+from formulasmooth._base import Error, listing, one_of, proportion, whole
+from formulasmooth._base.public import CovarianceName
 from formulasmooth._report import SideBySide, TableBlock, degrees, number
 from formulasmooth._report.numbers import STARS, stars as stars_of
 from formulasmooth._results import Fit

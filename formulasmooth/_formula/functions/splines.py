@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import patsy
+import scipy
 
 from formulasmooth._base import Error, Matrix, Vector
 from formulasmooth._formula.functions.operators import Transform, numeric
@@ -181,12 +182,10 @@ def _inner_knots(x: Sample, df: Any, knots: Any, ends: Vector, least: int) -> Ve
 
 def _spline(ends: Vector, inner: Vector, degree: int, coefficients: Matrix) -> Any:
     """The B-splines on [0, 1], combined by the coefficients."""
-    from scipy.interpolate import BSpline
-
     knots = np.r_[np.zeros(degree + 1), (inner - ends[0]) / (ends[1] - ends[0]), np.ones(degree + 1)]
     # A knot on the boundary adds a B-spline of no width, which is zero everywhere.
     first, last = np.count_nonzero(inner == ends[0]), len(knots) - np.count_nonzero(inner == ends[1])
-    return BSpline(knots[first:last], coefficients[first : last - degree - 1], degree)
+    return scipy.interpolate.BSpline(knots[first:last], coefficients[first : last - degree - 1], degree)
 
 
 def b_splines(ends: Vector, inner: Vector, degree: int, coefficients: Matrix, natural: bool, x: Any) -> Any:

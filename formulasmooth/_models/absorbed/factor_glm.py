@@ -7,9 +7,7 @@ from typing import Any
 import numpy as np
 
 from formulasmooth._base import Mask, Positions, Vector
-from formulasmooth._engine import Estimate, GlmProblem, NotConverged, maximise
-from formulasmooth._engine.problem import Separation
-from formulasmooth._engine.scoring import Iterate, Scoring
+from formulasmooth._engine import Estimate, GlmProblem, Iterate, NotConverged, Scoring, Separation, maximise
 from formulasmooth._engine.submodels import GlmSubmodels
 from formulasmooth._formula import ModelFrame
 from formulasmooth._models.absorbed import large_factor

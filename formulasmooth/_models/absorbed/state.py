@@ -13,9 +13,8 @@ from formulasmooth._formula import DesignRows, Grouping
 from formulasmooth._models.absorbed import absorber as absorption
 from formulasmooth._models.absorbed.absorber import Absorber, CodedRows, Within
 from formulasmooth._models.absorbed.marginal import OnEffects
-from formulasmooth._numerics import BlockColumns, CrossProducts, Elimination, GroupColumns, is_nested, split
-from formulasmooth._numerics.elimination import inverse_roots
-from formulasmooth._numerics.rank import Solution, column_norms
+from formulasmooth._numerics import BlockColumns, GroupColumns, Solution, column_norms, is_nested, split
+from formulasmooth._numerics.elimination import CrossProducts, Elimination, inverse_roots
 from formulasmooth._smoothing import LeastSquares, Oblique, Smoother, Sweep, Where, linear_values
 from formulasmooth._smoothing.basis import RELATION_TOLERANCE
 from formulasmooth._state import BasisPredictor, Coefficients, Feature, Method, SmootherEquations, Workings

@@ -21,8 +21,8 @@ from formulasmooth._models.knn.model import knn, tuned_knn
 from formulasmooth._models.local.locpoly import locpoly, tuned_locpoly
 from formulasmooth._models.local.loess import loess, tuned_loess
 from formulasmooth._models.mixed.model import by_one_approximation
-from formulasmooth._smoothing import Rule, Tuned
-from formulasmooth._smoothing.classes import Smoothed, indicators, listed_out
+from formulasmooth._smoothing import Rule, Tuned, listed_out
+from formulasmooth._smoothing.classes import Smoothed, indicators
 from formulasmooth._state import ClassifierState, Feature, FitState, Footing, Labels, Method, TermTest, Tuning
 from formulasmooth._state.classifier import ClassPredictor, ClassWorkings, LinearClasses, LocalClasses
 from formulasmooth._state.marginal.sums import OnClasses, OnScores

@@ -27,9 +27,9 @@ from formulasmooth._models.mixed.model import grouped_maximum
 from formulasmooth._numerics import reduce
 from formulasmooth._smoothing import LeastSquares, Submodel, Submodels, harden, least_squares
 from formulasmooth._smoothing.basis import Relations
-from formulasmooth._state import Call, Coefficients, InMemory, Labels, MixedPredictor, curve_of
+from formulasmooth._state import Call, Coefficients, InMemory, Labels, MixedPredictor, aliasing_limits
+from formulasmooth._state.additive import curve_of
 from formulasmooth._state.classifier import ClassWorkings, LinearClasses
-from formulasmooth._state.normal import aliasing_limits
 from formulasmooth._terms import BasisPoints, PenalisedTerm, Rotation, build_basis
 from formulasmooth._terms.grouped import require_estimable, written
 from formulasmooth._terms.penalties import Penalties

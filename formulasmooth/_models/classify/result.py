@@ -8,9 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from formulasmooth._base import Matrix, Positions, require_memory
+from formulasmooth._base import CovarianceArgs, Matrix, Positions, require_memory
 from formulasmooth._base.errors import Error, Undefined, listing, one_of, proportion, refuse_unused, whole
-from formulasmooth._base.public import CovarianceArgs
 from formulasmooth._formula import Table
 from formulasmooth._models.classify import report
 from formulasmooth._models.classify.likely import ODDS

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import cache, partial
 
 import numpy as np
+import scipy
 
 from formulasmooth._base import Error, Vector, blocks, exhaust, progress
 from formulasmooth._base.arrays import sorted_quartiles
@@ -55,8 +56,6 @@ def sheather_jones(x: Vector, direct: bool = False) -> float:
 
     It solves their equation or, if ``direct``, plugs one estimate of the roughness into it.
     """
-    from scipy.optimize import brentq
-
     n, (sd, iqr), sums = len(x), _sd_and_iqr(x), SortedSums(x, None)
     scale = min(sd, iqr / 1.349)
     if not scale:
@@ -84,7 +83,7 @@ def sheather_jones(x: Vector, direct: bool = False) -> float:
     low = high / 10
     while excess(low) * excess(high) > 0:
         low, high = low / 1.2, high * 1.2
-    return scale * brentq(excess, low, high, xtol=ROOT_XTOL, rtol=ROOT_RTOL)
+    return scale * scipy.optimize.brentq(excess, low, high, xtol=ROOT_XTOL, rtol=ROOT_RTOL)
 
 
 # Cross-validation starts from the rule of thumb.

@@ -11,10 +11,9 @@ import numpy as np
 
 from formulasmooth._base import Error, Mask, Vector, listing
 from formulasmooth._dask.likelihood import PartitionedProblem
-from formulasmooth._engine import HeldRows, ModelRows, NotConverged, Pass, RowPass, Submatrix, irls
+from formulasmooth._engine import GlmProblem, NotConverged, PenalisedScoring, Problem, Separation, irls
 from formulasmooth._engine.maximum import MOST_STEPS
-from formulasmooth._engine.problem import GlmProblem, Problem, Separation
-from formulasmooth._engine.scoring import PenalisedScoring
+from formulasmooth._engine.rows import HeldRows, ModelRows, Pass, RowPass, Submatrix
 from formulasmooth._engine.separation import coefficient_signs, may_be_separated
 from formulasmooth._families import EPS, Family, NegativeBinomial
 from formulasmooth._families.saturated import normal

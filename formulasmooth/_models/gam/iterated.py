@@ -12,9 +12,9 @@ from scipy.linalg.lapack import dpotrf, dtrtri
 
 from formulasmooth._base import Matrix, Vector, fieldwise
 from formulasmooth._dask.likelihood import PartitionedProblem
-from formulasmooth._engine import GlmProblem, HeldRows, ModelRows, Pass, Problem, RowPass, Theta, both
+from formulasmooth._engine import GlmProblem, Iterate, PenalisedScoring, Problem, RowPass, Theta, from_gram
 from formulasmooth._engine.irls import FISHER_STEPS, NotConverged, iterate
-from formulasmooth._engine.scoring import Iterate, PenalisedScoring, from_gram
+from formulasmooth._engine.rows import HeldRows, ModelRows, Pass, both
 from formulasmooth._families import Derivatives, NegativeBinomial
 from formulasmooth._models.gam.criterion import Fitted, WeightDerivatives
 from formulasmooth._numerics import Solution, gram_triangle, solve, solve_penalised, square_triangle

@@ -33,11 +33,11 @@ from formulasmooth._models.joint.state import informative
 from formulasmooth._models.solved import workings_of
 from formulasmooth._numerics import DOUBLE_LIMIT, origin, unshift
 from formulasmooth._smoothing import recalled
-from formulasmooth._state import AdditivePredictor, Coefficients, Likelihood, Workings, curve_of
+from formulasmooth._state import Call, Coefficients, InMemory, Likelihood, RowSource, Workings
+from formulasmooth._state.additive import AdditivePredictor, curve_of
 from formulasmooth._state.fit import RegressionState, predictor_fields, state_of, statistics_of
 from formulasmooth._state.generalised import GlmLikelihood, Maximised, problem_of
 from formulasmooth._state.normal import NormalErrors, aliasing_limits, warn_if_doubtful
-from formulasmooth._state.source import Call, InMemory, RowSource
 from formulasmooth._terms import BasisPoints, build_basis, read_knots
 from formulasmooth._terms.grouped import require_estimable, require_mixed_outcomes
 from formulasmooth._terms.penalties import Penalties

@@ -5,6 +5,7 @@ from typing import Any, cast
 
 import numpy as np
 import pandas as pd
+import scipy
 
 from formulasmooth._base import Mask, Matrix, Positions, Undefined, Vector, dot, listing, whole
 from formulasmooth._families import EPS
@@ -128,9 +129,7 @@ def _neighbours(x: Matrix) -> tuple[Positions, Positions]:
     if x.shape[1] == 1:
         order = np.argsort(x[:, 0], kind="stable")
         return order[:-1], order[1:]
-    from scipy.spatial import KDTree
-
-    own, nearest = np.arange(len(x))[:, None], KDTree(x).query(x, NEIGHBOURS + 1)[1]
+    own, nearest = np.arange(len(x))[:, None], scipy.spatial.KDTree(x).query(x, NEIGHBOURS + 1)[1]
     # Among tied points a row need not come first in its own list.
     others = np.argsort(nearest == own, axis=1, kind="stable")[:, :NEIGHBOURS]
     return own, np.take_along_axis(nearest, others, axis=1)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 
 from formulasmooth._base import Error, Mask, Matrix, Vector, progress
 from formulasmooth._engine import NotConverged
@@ -183,8 +184,6 @@ def _set(
     i: int, logs: Vector, ends: tuple[float, float], penalties: Penalties, reduced: Reduced
 ) -> tuple[float, tuple[float, float]]:
     """Set one log penalty, given the others. Return how far its term's edf moved, and that edf's range."""
-    from scipy.optimize import brentq
-
     one = penalties.each[i]
 
     def edf(log: float) -> float:
@@ -195,5 +194,5 @@ def _set(
 
     before, most, least = edf(logs[i]), edf(ends[0]), edf(ends[1])
     target = min(max(float(one.edf or 0), least), most)
-    logs[i] = brentq(lambda log: edf(log) - target, *ends)
+    logs[i] = scipy.optimize.brentq(lambda log: edf(log) - target, *ends)
     return abs(target - before), (least, most)

@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from formulasmooth._base import Error, Vector, are_whole, listing, one_of, proportion, warn
-from formulasmooth._base.public import CovarianceArgs
+from formulasmooth._base import CovarianceArgs, Error, Vector, are_whole, listing, one_of, proportion, warn
 from formulasmooth._engine.submodels import likelihood_limits, profile_limits
 from formulasmooth._families import NegativeBinomial, response_rows
 from formulasmooth._families.names import family_named

@@ -7,9 +7,8 @@ from typing import Any, Literal, NamedTuple, Unpack
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base import Deferred, Matrix, Vector, dot, require_memory
+from formulasmooth._base import CovarianceArgs, Deferred, Matrix, Vector, dot, require_memory
 from formulasmooth._base.errors import Error, Undefined, is_number, one_of, refuse_unused, whole
-from formulasmooth._base.public import CovarianceArgs
 from formulasmooth._base.threads import blocks, each, progress
 from formulasmooth._engine import Estimate, Iterate, RowPass
 from formulasmooth._families import Family, read_response

@@ -12,8 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import fdtrc
 
-from formulasmooth._base import Error, Positions, Vector, listing, require_memory
-from formulasmooth._base.public import CovarianceArgs
+from formulasmooth._base import CovarianceArgs, Error, Positions, Vector, listing, require_memory
 from formulasmooth._dask.partitions import is_partitioned
 from formulasmooth._dask.source import Partitioned, call_of
 from formulasmooth._formula import ModelFrame

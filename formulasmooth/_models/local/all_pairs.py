@@ -5,6 +5,7 @@ its product with fixed columns gives every row's normal equations, so no row of 
 """
 
 import numpy as np
+import scipy
 
 from formulasmooth._base import Mask, Matrix, Vector, blocks, each
 from formulasmooth._numerics import EPSILON, GAUSSIAN_REACH, terms
@@ -97,9 +98,7 @@ class AllPairs:
             if largest <= LARGEST_EXPANDED:
                 logs = left[:, rows].T @ right[:, columns]
             else:
-                from scipy.spatial.distance import cdist
-
-                logs = cdist(x[rows], x[columns], "sqeuclidean")
+                logs = scipy.spatial.distance.cdist(x[rows], x[columns], "sqeuclidean")
                 logs *= -0.5
             if -2 * largest < least_logs[0]:  # Underflow is slow, and so small a weight is lost in every sum.
                 np.maximum(logs, least_logs[: logs.shape[1]], out=logs)  # A scalar would not vectorise.

@@ -6,12 +6,10 @@ from typing import Any, Self, cast
 
 import numpy as np
 
-from formulasmooth._base import Error, Matrix, Positions, Vector, cached, compiling_pays
-from formulasmooth._base.compiling import is_ready
+from formulasmooth._base import Error, Matrix, Positions, Vector, cached, compiling_pays, is_ready
 from formulasmooth._models.local.sums import SiteSums
 from formulasmooth._models.local.window import Window
-from formulasmooth._numerics import Line, grid_rounding, local_rows, terms
-from formulasmooth._numerics.line import Sites
+from formulasmooth._numerics import Line, Sites, grid_rounding, local_rows, terms
 from formulasmooth._smoothing.protocol import Score, Smoother, Sweep, Tunable, Where, altered
 
 SECONDS_PER_PAIR = 1.5e-8  # NumPy takes about this long for one entry of S.

@@ -10,8 +10,7 @@ from formulasmooth._base.threads import cores
 from formulasmooth._models.local.line import HAT, RESPONSES, VAR_WEIGHT, VARIANCE, WEIGHT
 from formulasmooth._models.local.shared_basis import NearbyFits, invert_each, results_of, unit_rows
 from formulasmooth._models.local.window import LARGEST_RATIO, REACH_MARGIN, Window
-from formulasmooth._numerics import Line, unordered
-from formulasmooth._numerics.line import kth_distance
+from formulasmooth._numerics.line import Line, kth_distance, unordered
 from formulasmooth._smoothing.protocol import Score, Sweep, one_minus, total_score
 
 # The targets that a thread fits at a time: enough to repay the thread, and few enough for the cache.

@@ -6,8 +6,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from formulasmooth._base import Deferred, Error, FamilyName, LinkName, Undefined, Vector, dot
-from formulasmooth._base.threads import progress
+from formulasmooth._base import Deferred, Error, FamilyName, LinkName, Undefined, Vector, dot, progress
 from formulasmooth._engine import Estimate, GlmProblem, NotConverged, maximise
 from formulasmooth._engine.mixed.profiled import CorrelatedFit
 from formulasmooth._families import read_response

@@ -15,9 +15,9 @@ from formulasmooth._models.survival.proportional import proportional_hazards, sc
 from formulasmooth._models.survival.risk_sets import causes_of, kind_of
 from formulasmooth._models.survival.rows import risks_of
 from formulasmooth._plots.columns import Columns, Held, Names, time_scale as column_scale
-from formulasmooth._plots.drawing import Cloud, drawn_on, legend, name_axes, note, panels, single, title
-from formulasmooth._plots.drawing.canvas import COLOURS, GUIDE, LITERAL, MOST_NAMED, Look, Scale, shortened
-from formulasmooth._plots.drawing.curves import Curve, coloured, curves, line
+from formulasmooth._plots.drawing import Look, drawn_on, legend, name_axes, note, panels, single
+from formulasmooth._plots.drawing.canvas import COLOURS, GUIDE, LITERAL, MOST_NAMED, Scale, shortened, title
+from formulasmooth._plots.drawing.curves import Cloud, Curve, coloured, curves, line
 from formulasmooth._plots.terms import MOST_PANELS
 from formulasmooth._report import number, p_values
 from formulasmooth._state import FitState, RegressionState, require_interval

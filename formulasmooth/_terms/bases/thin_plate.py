@@ -11,6 +11,7 @@ from itertools import product
 from typing import Any
 
 import numpy as np
+import scipy
 from scipy.linalg.lapack import dgeqrf, dorgqr
 
 from formulasmooth._base import Error, Matrix, Vector, blocks, require_memory, run
@@ -88,10 +89,8 @@ def radial(points: Matrix, knots: Matrix, along: int | None = None) -> Matrix:
 
     It is a multiple of ``r**3`` in an odd number of variables, and of ``r**2 log(r)`` in an even number.
     """
-    from scipy.spatial.distance import cdist
-
     d, m = knots.shape[1], _order(knots.shape[1])
-    squares = cdist(points, knots, "sqeuclidean")
+    squares = scipy.spatial.distance.cdist(points, knots, "sqeuclidean")
     out = np.sqrt(squares) if d % 2 else np.log(squares + np.finfo(float).tiny)
     if along is None:
         out *= squares

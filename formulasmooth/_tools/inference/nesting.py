@@ -10,8 +10,7 @@ import numpy as np
 from formulasmooth._base import Error, Matrix, Vector, fieldwise
 from formulasmooth._families import Family, JointFamily, Poisson
 from formulasmooth._formula import ModelFrame, Variable, frozen_frame
-from formulasmooth._numerics import QRFactor, Solution, column_norms, reduce, solve, unshift
-from formulasmooth._numerics.products import products_of
+from formulasmooth._numerics import QRFactor, Solution, column_norms, products_of, reduce, solve, unshift
 from formulasmooth._numerics.qr import merge
 from formulasmooth._smoothing import LeastSquares, linear_values
 from formulasmooth._state import Feature, InMemory, RegressionState, TermTest, parts_of, predictor_of

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 import pandas as pd
+import scipy
 
 from formulasmooth._base import Error, Mask, Matrix, Positions, Vector, cached, held_warnings, listing
 from formulasmooth._base.threads import blocks, each, progress
@@ -162,11 +163,9 @@ def _group_sums(codes: Positions, multipliers: Matrix, columns: Any) -> Matrix:
         return (multipliers.T @ columns)[None]
     if isinstance(columns, np.ndarray) and size > columns.shape[1]:  # the narrower is to be made sparse
         return _group_sums(codes, columns, multipliers).swapaxes(1, 2)
-    from scipy.sparse import csc_array, issparse
-
     places = (codes[:, None] * size + np.arange(size)).ravel(), np.arange(len(codes) + 1) * size
-    out = csc_array((multipliers.ravel(), *places), (groups * size, len(codes))) @ columns
-    return (out.toarray() if issparse(out) else out).reshape(groups, size, -1)
+    out = scipy.sparse.csc_array((multipliers.ravel(), *places), (groups * size, len(codes))) @ columns
+    return (out.toarray() if scipy.sparse.issparse(out) else out).reshape(groups, size, -1)
 
 
 class Averages:

@@ -9,9 +9,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtr, stdtrit
 
-from formulasmooth._base import Matrix, Positions, Vector, blocks, progress, require_memory
+from formulasmooth._base import CovarianceArgs, Matrix, Positions, Vector, blocks, progress, require_memory
 from formulasmooth._base.errors import Error, is_number, listing, one_of, proportion
-from formulasmooth._base.public import CovarianceArgs
 from formulasmooth._formula import label
 from formulasmooth._numerics.multivariate_t import largest_pair, largest_t
 from formulasmooth._report import EstimateTable, counted

@@ -5,8 +5,7 @@ from typing import Any, Literal, Unpack
 
 import pandas as pd
 
-from formulasmooth._base import Error, listing, proportion, warn
-from formulasmooth._base.public import CovarianceArgs
+from formulasmooth._base import CovarianceArgs, Error, listing, proportion, warn
 from formulasmooth._report import EstimateTable
 from formulasmooth._results import Fit
 from formulasmooth._state import CovarianceChoice, Feature, FitState, LinearForm, has_errors, linear_form

@@ -7,8 +7,7 @@ from typing import Any, Literal, NamedTuple, Unpack
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base import Error, Matrix, listing, proportion, require_memory
-from formulasmooth._base.public import CovarianceArgs
+from formulasmooth._base import CovarianceArgs, Error, Matrix, listing, proportion, require_memory
 from formulasmooth._report import EstimateTable
 from formulasmooth._results import Fit
 from formulasmooth._state import CovarianceChoice, LinearForm, linear_form, wald_frame

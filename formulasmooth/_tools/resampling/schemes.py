@@ -10,8 +10,7 @@ import pandas as pd
 
 from formulasmooth._base import Error, Matrix, Positions, Vector, cached, is_number, one_of
 from formulasmooth._formula import LEARNT, PART_ARGUMENTS, Table, label, resampled_frame
-from formulasmooth._smoothing import recalling
-from formulasmooth._smoothing.classes import listed_out, observation_weights
+from formulasmooth._smoothing import listed_out, observation_weights, recalling
 from formulasmooth._smoothing.influence import rstandard
 from formulasmooth._state import AdditivePredictor, ClassifierState, Feature, draw_responses, series_of
 from formulasmooth._state.clusters import require_whole_series, spelt, units_sampled

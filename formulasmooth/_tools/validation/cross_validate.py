@@ -11,8 +11,7 @@ from formulasmooth._base import Error, Mask, Matrix, Positions, listing, one_of,
 from formulasmooth._base.threads import progress
 from formulasmooth._formula import Grouping, Table, combination_keys, resampled_frame
 from formulasmooth._report import printed
-from formulasmooth._smoothing import recalling
-from formulasmooth._smoothing.classes import listed_out
+from formulasmooth._smoothing import listed_out, recalling
 from formulasmooth._state import START, FitState, Loss, Selection
 from formulasmooth._tools.checks import positions, require_fits, require_response, same_rows_and_response
 from formulasmooth._tools.inference.effects import changed, formulas_without, frame_like, scope_without

@@ -14,8 +14,8 @@ from formulasmooth._engine.rows import HeldRows, ModelRows, Pass
 from formulasmooth._families import Family
 from formulasmooth._families.joint import joint
 from formulasmooth._numerics import QRFactor, Solution, solve, square_triangle
-from formulasmooth._numerics.qr import LARGEST_SQUARES
 
+LARGEST_SQUARES = 1e200  # sums of squares beyond this or its reciprocal may have overflowed or underflowed
 GRAM_CONDITION = 300  # cross-products square the condition, so this leaves eleven digits
 LOOSE_CONDITION = 1e4  # and this eight, which is enough for a penalised fit or for Newton's step
 

@@ -1,7 +1,6 @@
 """Householder QR by blocks of rows, which reduces a data set to a small triangular factor in one pass.
 
-This is the tall-skinny QR of Demmel, Grigori, Hoemmen and Langou (2012). Many columns that are nearly
-orthogonal are reduced by their cross-products instead, which is as accurate there and takes a third as long.
+This is the tall-skinny QR of Demmel, Grigori, Hoemmen and Langou (2012).
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -9,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.linalg.lapack import dgeqrf, dgeqrt, dpotrf, dtrtri, dtrtrs
+from scipy.linalg.lapack import dgeqrf, dgeqrt, dtrtri, dtrtrs
 
 from formulasmooth._base import Matrix, Points, Positions, Vector
 from formulasmooth._base.threads import R, blocks, each, exhaust, progress, threaded_blas
@@ -19,11 +18,6 @@ WIDE = 64  # from this many columns, it pays to look for ones that are zero thro
 LONGEST_CALL = 1e10  # multiplications, or about a second. Ctrl-C cannot stop a call to LAPACK
 PANEL = 256  # columns: enough for matrix products to run at full speed
 FAR_ORIGIN = 8  # ranges; a column further than this from zero loses a digit or more unless it is shifted
-# The inflation is the reciprocal of the least eigenvalue of the columns' correlations. Cross-products magnify
-# rounding error by it, and reflections by its root. Up to this limit both keep twelve digits.
-MOST_INFLATION = 100
-POWER_STEPS = 8  # of the power method, which then has that eigenvalue to within a small factor
-LARGEST_SQUARES = 1e200  # sums of squares beyond this or its reciprocal may have overflowed or underflowed
 
 
 @dataclass(frozen=True)
@@ -180,7 +174,7 @@ def reduce(
     shift = origin(points) if intercept else np.zeros(p)
     shifted = np.flatnonzero(shift)
 
-    def read(rows: Any) -> Matrix:
+    def reduce_block(rows: Any) -> Matrix:
         right = responses[rows]
         block = np.empty((len(right), width), order="F")
         if isinstance(points, np.ndarray) or not hasattr(points, "fill"):
@@ -188,15 +182,6 @@ def reduce(
         else:
             points.fill(rows, block[:, :p])
         block[:, p:] = right
-        return block
-
-    if p >= PANEL and n >= 4 * p and order is None:
-        factor = _by_cross_products(read, (n, width), p, weights, intercept)
-        if factor is not None:
-            return factor.about(shift)
-
-    def reduce_block(rows: Any) -> Matrix:
-        block = read(rows)
         for column in shifted:
             block[:, column] -= shift[column]
         used = occupied(block)
@@ -209,71 +194,3 @@ def reduce(
         return out
 
     return QRFactor(stack(each_block(reduce_block, (n, width), order)), shift, n)
-
-
-def _nearly_orthogonal(gram: Matrix, limit: float) -> tuple[Matrix, Matrix] | None:
-    """The Cholesky triangle of cross-products and its inverse, unless their inflation passes the limit."""
-    squares = gram.diagonal()
-    if not 1 / LARGEST_SQUARES < squares.min() <= squares.max() < LARGEST_SQUARES:
-        return None
-    triangle, failed = dpotrf(gram)
-    if failed:
-        return None
-    inverse = invert(triangle)
-    root = inverse * np.sqrt(squares)[:, None]  # of the inverse of the correlation matrix
-    direction = root[np.einsum("ij,ij->i", root, root).argmax()]
-    for _ in range(POWER_STEPS):
-        direction = root @ (direction / np.linalg.norm(direction)) @ root
-    return (triangle, inverse) if np.linalg.norm(direction) < limit else None
-
-
-@np.errstate(over="ignore", invalid="ignore")  # cross-products that overflow are refused
-def _by_cross_products(
-    read: Callable[[Any], Matrix], shape: tuple[int, int], p: int, weights: Vector | None, intercept: bool
-) -> QRFactor | None:
-    """The factor of p nearly orthogonal columns and their responses, or None if they are not so.
-
-    The first rows settle most refusals. A close fit would cancel in the responses' own cross-products,
-    so a second pass takes the residuals and corrects the solution (Björck's corrected seminormal equations).
-    """
-    n, width = shape
-    parts, centre = blocks(n, BLOCK_ROWS), np.zeros(width)
-    if intercept:
-        centre[1:p] = read(slice(0, n, max(1, n // (2 * p))))[:, 1:p].mean(axis=0)
-
-    def scaled(rows: slice) -> Matrix:
-        block = read(rows)
-        block -= centre
-        if weights is not None:
-            block *= np.sqrt(weights[rows])[:, None]
-        return block
-
-    @np.errstate(over="ignore", invalid="ignore")
-    def products(rows: slice) -> Matrix:
-        block = scaled(rows)
-        return block.T @ block
-
-    # In a sample of 4 p rows, chance alone inflates by up to 4 (the Marchenko-Pastur law).
-    gram, early = np.zeros((width, width)), -(-4 * p // BLOCK_ROWS)
-    for some, limit in (parts[:early], 4 * MOST_INFLATION), (parts[early:], MOST_INFLATION):
-        for part in each(products, some):
-            gram += part
-        if not np.isfinite(gram).all() or (found := _nearly_orthogonal(gram[:p, :p], limit)) is None:
-            return None
-    assert found
-    triangle, inverse = found
-    coefficients = inverse @ (inverse.T @ gram[:p, p:])
-
-    def residuals(rows: Any) -> tuple[Matrix, Matrix]:
-        block = scaled(rows)
-        left = block[:, p:] - block[:, :p] @ coefficients
-        return block[:, :p].T @ left, triangle_of(left)
-
-    out = np.zeros((width, width))
-    out[:p, :p] = triangle
-    if width > p:
-        gradients, triangles = zip(*each(residuals, parts), strict=True)
-        out[:p, p:] = triangle @ coefficients + inverse.T @ sum(gradients)
-        rest = stack(triangles)
-        out[p : p + len(rest), p:] = rest
-    return QRFactor(out, centre[:p], n)

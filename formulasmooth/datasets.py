@@ -24,8 +24,6 @@ _FOLDER = _PACKAGE / "_data" if (_PACKAGE / "_data").is_dir() else _PACKAGE.pare
 def load(name: str) -> pd.DataFrame:
     """A fresh copy of one of ``fs.datasets.names``, with its factors as categoricals.
 
-    Examples
-    --------
     >>> fs.datasets.load("cars").shape
     (50, 2)
     """
@@ -44,6 +42,10 @@ def mixture(n: int = 200, seed: int = 0, *, at: Any = None) -> pd.DataFrame:
     The frame has ``x1``, ``x2``, the class ``y`` (not with ``at``), ``prob``, the true probability of class
     1, and ``density``, that of the point. The Bayes boundary is where ``prob`` is 0.5.
 
+    >>> prob = fs.datasets.mixture(100_000, seed=0)["prob"]
+    >>> round(float(prob.clip(upper=1 - prob).mean()), 2)  # the Bayes error
+    0.18
+
     Parameters
     ----------
     n : int
@@ -53,12 +55,6 @@ def mixture(n: int = 200, seed: int = 0, *, at: Any = None) -> pd.DataFrame:
         and those make a test set.
     at : DataFrame, optional
         Points ``x1`` and ``x2``, such as a grid, at which to give the truth instead of drawing rows.
-
-    Examples
-    --------
-    >>> prob = fs.datasets.mixture(100_000, seed=0)["prob"]
-    >>> round(float(prob.clip(upper=1 - prob).mean()), 2)  # the Bayes error
-    0.18
     """
     layout, picks, noise = np.random.default_rng(whole("seed", seed, 0)).spawn(3)
     centres = np.eye(2)[:, None] + layout.normal(size=(2, 10, 2))

@@ -116,6 +116,11 @@ class _FormulaEstimator(BaseEstimator):
 class FormulaRegressor(RegressorMixin, _FormulaEstimator):
     """Any of the package's regressions as a scikit-learn regressor.
 
+    >>> from formulasmooth.sklearn import FormulaRegressor
+    >>> cars = fs.datasets.load("cars")
+    >>> FormulaRegressor("~ speed", model="loess", span=0.5).fit(cars, cars["dist"]).fit_.span
+    0.5
+
     Parameters
     ----------
     formula : str
@@ -130,13 +135,6 @@ class FormulaRegressor(RegressorMixin, _FormulaEstimator):
     ----------
     fit_
         The result of the model function, with its ``summary()``, ``hatvalues`` and the rest.
-
-    Examples
-    --------
-    >>> from formulasmooth.sklearn import FormulaRegressor
-    >>> cars = fs.datasets.load("cars")
-    >>> FormulaRegressor("~ speed", model="loess", span=0.5).fit(cars, cars["dist"]).fit_.span
-    0.5
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -158,6 +156,12 @@ class FormulaRegressor(RegressorMixin, _FormulaEstimator):
 class FormulaClassifier(ClassifierMixin, _FormulaEstimator):
     """``classify`` as a scikit-learn classifier.
 
+    >>> from formulasmooth.sklearn import FormulaClassifier
+    >>> iris = fs.datasets.load("iris")
+    >>> X, y = iris.drop(columns="Species"), iris["Species"]
+    >>> FormulaClassifier().fit(X, y).score(X, y)
+    0.98
+
     Parameters
     ----------
     formula, env
@@ -172,14 +176,6 @@ class FormulaClassifier(ClassifierMixin, _FormulaEstimator):
     fit_ : ClassifierFit
     classes_ : ndarray
         The labels, sorted.
-
-    Examples
-    --------
-    >>> from formulasmooth.sklearn import FormulaClassifier
-    >>> iris = fs.datasets.load("iris")
-    >>> X, y = iris.drop(columns="Species"), iris["Species"]
-    >>> FormulaClassifier().fit(X, y).score(X, y)
-    0.98
     """
 
     def __init__(self, formula: str = "~ .", model: str = "lda", *, env: _Env = None, **options: Any) -> None:

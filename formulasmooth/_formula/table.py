@@ -64,13 +64,6 @@ class Table(ABC):
         fault = f"The data must be a pandas, Polars or Arrow frame, or a dict of arrays, not {kind}."
         raise Error(f"{fault} {advice}")
 
-    @staticmethod
-    def copy_of(data: Any) -> "Table":
-        """A table that shares no memory with the user's data."""
-        if isinstance(data, pd.DataFrame):  # ``of`` would first make a shallow copy, which small fits notice
-            return _Pandas(foreign.snapshot_frame(data), owned=True)
-        return Table.of(data).snapshot()
-
     def __len__(self) -> int:
         return len(self.index)
 

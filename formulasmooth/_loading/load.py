@@ -98,6 +98,13 @@ def load(path: str | os.PathLike[str] | bytes | IO[bytes], env: Mapping[str, Any
     diagnostics are rebuilt from the saved rows when first asked for. A local smoother or a density is
     rebuilt at once.
 
+    >>> import tempfile
+    >>> env = {"kmh": lambda mph: 1.609 * mph}
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     fs.lm("dist ~ kmh(speed)", fs.datasets.load("cars"), env=env).save(f"{folder}/cars.fit")
+    ...     fs.load(f"{folder}/cars.fit", env=env).predict({"speed": [10]}).round(2).tolist()
+    [21.74]
+
     Parameters
     ----------
     path : str, PathLike, bytes or binary file
@@ -105,15 +112,6 @@ def load(path: str | os.PathLike[str] | bytes | IO[bytes], env: Mapping[str, Any
     env : mapping, optional
         The functions that the formula took from ``env``, and a ``Tunable`` class of your own, by name.
         Constants and columns are in the file.
-
-    Examples
-    --------
-    >>> import tempfile
-    >>> env = {"kmh": lambda mph: 1.609 * mph}
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     fs.lm("dist ~ kmh(speed)", fs.datasets.load("cars"), env=env).save(f"{folder}/cars.fit")
-    ...     fs.load(f"{folder}/cars.fit", env=env).predict({"speed": [10]}).round(2).tolist()
-    [21.74]
     """
     archive = Archive(path)
     with reporting_damage(name := archive.name):

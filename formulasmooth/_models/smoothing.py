@@ -62,19 +62,6 @@ def fit_smoother(
 ) -> SmoothFit:
     """Fit a linear smoother of your own, and get the result that ``loess`` and ``knn`` give.
 
-    Parameters
-    ----------
-    formula, data, weights, env
-        As for ``lm``. The numeric columns are the coordinates, and a factor gives a fit for each level.
-    method : subclass of Tunable
-        ``method(x, weights)`` is made for each fit. ``fs.check_smoother`` tests one.
-    edf : float, optional
-        In place of the tuning value: the effective degrees of freedom to reach.
-    **tuning
-        The tuning value, under the name ``method.argument``: a number, ``"auto"``, ``"loocv"`` or ``"gcv"``.
-
-    Examples
-    --------
     >>> class Window(fs.Smoother):
     ...     def matrix(self, at):
     ...         near = self.weights * (abs(at - self.points.T) <= self.width)
@@ -89,6 +76,17 @@ def fit_smoother(
     ...         return 1, 20
     >>> round(fs.fit_smoother("dist ~ speed", fs.datasets.load("cars"), Windows, width=30).edf, 6)
     1.0
+
+    Parameters
+    ----------
+    formula, data, weights, env
+        As for ``lm``. The numeric columns are the coordinates, and a factor gives a fit for each level.
+    method : subclass of Tunable
+        ``method(x, weights)`` is made for each fit. ``fs.check_smoother`` tests one.
+    edf : float, optional
+        In place of the tuning value: the effective degrees of freedom to reach.
+    **tuning
+        The tuning value, under the name ``method.argument``: a number, ``"auto"``, ``"loocv"`` or ``"gcv"``.
     """
     if not (isinstance(method, type) and issubclass(method, Tunable)):
         raise Error(f"method must be a subclass of fs.Tunable, not {method!r}.")

@@ -39,8 +39,6 @@ class BasisFit(Regression):
 
         They are at the data ``new``, or by default at the rows of the fit. A row with a missing value is NaN.
 
-        Examples
-        --------
         >>> fit = fs.lm("dist ~ poly(speed, 2)", fs.datasets.load("cars"))
         >>> new = {"speed": [10, 20]}
         >>> (fit.model_matrix(new) @ fit.coef).round(2).tolist(), fit.predict(new).round(2).tolist()
@@ -112,8 +110,6 @@ def absorbed(fit: BasisFit) -> dict[str, pd.Series]:
     The first factor's effects include the intercept, and every other factor's first level has effect 0.
     The slopes of ``firm[year]`` are under ``"firm[[year]]"``, and its effects are at the year 0.
 
-    Examples
-    --------
     >>> fit = fs.lm("mpg ~ wt | cyl", fs.datasets.load("mtcars"))
     >>> fit.absorbed()["cyl"].round(2).to_dict()
     {'4': 33.99, '6': 29.74, '8': 27.92}

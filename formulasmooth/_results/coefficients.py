@@ -19,6 +19,15 @@ def tidy(
     A lasso has only ``estimate``, and an ``lmer`` also has ``df``, which by default is Satterthwaite's.
     A logistic classifier's rows go by class and then term. An ordinal one's cut-points follow its slopes.
 
+    >>> fs.lm("dist ~ speed", fs.datasets.load("cars")).tidy(cov="HC3").round(3)
+                 estimate  std_error  statistic  p_value
+    term
+    (Intercept)   -17.579      5.932     -2.964    0.005
+    speed           3.932      0.428      9.198    0.000
+    >>> fit = fs.glm("am ~ wt", fs.datasets.load("mtcars"))
+    >>> float(fit.tidy(exponentiate=True).loc["wt", "estimate"].round(4))
+    0.0179
+
     Parameters
     ----------
     level : float, optional
@@ -38,17 +47,6 @@ def tidy(
         With ``cov="HAC"``, the last lag that counts. R: ``sandwich::NeweyWest(prewhite=FALSE)``.
     strata : str, Series or array, optional
         A survey's strata, within which its clusters, or else its rows, were sampled. R: ``survey::svyglm``.
-
-    Examples
-    --------
-    >>> fs.lm("dist ~ speed", fs.datasets.load("cars")).tidy(cov="HC3").round(3)
-                 estimate  std_error  statistic  p_value
-    term
-    (Intercept)   -17.579      5.932     -2.964    0.005
-    speed           3.932      0.428      9.198    0.000
-    >>> fit = fs.glm("am ~ wt", fs.datasets.load("mtcars"))
-    >>> float(fit.tidy(exponentiate=True).loc["wt", "estimate"].round(4))
-    0.0179
     """
     state, chosen = self._state, Estimates(self._state, CovarianceChoice(**choice))
     columns = {"estimate": as_ratios(chosen.values, exponentiate)}

@@ -96,8 +96,6 @@ class Fit:
     def design_info(self) -> Any:
         """The ``patsy.DesignInfo`` of the model matrix, with its column names and each term's columns.
 
-        Examples
-        --------
         >>> fs.lm("mpg ~ wt + factor(cyl)", fs.datasets.load("mtcars")).design_info.column_names
         ['(Intercept)', 'wt', 'factor(cyl)6', 'factor(cyl)8']
         """
@@ -107,6 +105,10 @@ class Fit:
     def update(self, formula: str | None = None, **changes: Any) -> Self:
         """Fit again, with another formula, other data or other arguments. R: ``update``.
 
+        >>> fit = fs.lm("mpg ~ wt", fs.datasets.load("mtcars"))
+        >>> fit.update(". ~ . + hp").formula
+        'mpg ~ wt + hp'
+
         Parameters
         ----------
         formula : str, optional
@@ -114,12 +116,6 @@ class Fit:
         **changes
             ``data``, or any other argument of the model function. In ``zero="~ . + x"`` and the like, the dot
             is that part's old formula if it had one. ``zero=None`` drops the part.
-
-        Examples
-        --------
-        >>> fit = fs.lm("mpg ~ wt", fs.datasets.load("mtcars"))
-        >>> fit.update(". ~ . + hp").formula
-        'mpg ~ wt + hp'
         """
         call = self._state.call
         known = signature(call.function).parameters
@@ -148,6 +144,12 @@ class Fit:
     def save(self, path: str | os.PathLike[str] | IO[bytes], *, rows: bool = True) -> None:
         """Write the fit to a file that ``fs.load`` reads, in this version or a later one. R: ``saveRDS``.
 
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     fs.lm("dist ~ speed", fs.datasets.load("cars")).save(f"{folder}/cars.fit", rows=False)
+        ...     fs.load(f"{folder}/cars.fit").coef.round(2).tolist()
+        [-17.58, 3.93]
+
         Parameters
         ----------
         path : str, PathLike or binary file
@@ -157,14 +159,6 @@ class Fit:
             By default the rows and columns that the fit used are attached, with their labels, for its
             diagnostics and for refits. Any model but a local smoother or a density can do without them, and
             still has ``predict(new)`` with intervals, and ``tidy``. A Dask frame's rows are never saved.
-
-        Examples
-        --------
-        >>> import tempfile
-        >>> with tempfile.TemporaryDirectory() as folder:
-        ...     fs.lm("dist ~ speed", fs.datasets.load("cars")).save(f"{folder}/cars.fit", rows=False)
-        ...     fs.load(f"{folder}/cars.fit").coef.round(2).tolist()
-        [-17.58, 3.93]
         """
         from formulasmooth._saving import contents
 
@@ -182,6 +176,11 @@ class Fit:
 
         It returns the Axes that it drew on, or a flat array of them if there are several panels.
 
+        >>> fit = fs.lm("log(dist) ~ poly(speed, 2)", fs.datasets.load("cars"))
+        >>> ax = fit.plot()
+        >>> ax.get_xlabel(), ax.get_ylabel(), len(fit.plot("diagnostics"))
+        ('speed', 'log(dist)', 4)
+
         Parameters
         ----------
         kind : str
@@ -196,13 +195,6 @@ class Fit:
             ``"weights"`` gives the points. A regression's ``"fit"`` and ``"terms"`` take ``interval``,
             ``level`` and ``robust`` as ``predict`` does. ``points=False`` hides the rows, and ``color``
             and ``label`` set a curve's.
-
-        Examples
-        --------
-        >>> fit = fs.lm("log(dist) ~ poly(speed, 2)", fs.datasets.load("cars"))
-        >>> ax = fit.plot()
-        >>> ax.get_xlabel(), ax.get_ylabel(), len(fit.plot("diagnostics"))
-        ('speed', 'log(dist)', 4)
         """
         from formulasmooth._plots.kinds import plot  # matplotlib is slow to import
 

@@ -188,6 +188,16 @@ class Regression(Fit):
     ) -> pd.Series | pd.DataFrame:
         """The fit at new rows, with an interval if asked. R: ``predict``.
 
+        The result is on the index of ``new``, and NaN where a predictor is missing. With an interval, the
+        columns are ``fit``, ``se`` (of the fit), ``lower`` and ``upper``; for terms, each of those has a
+        column per term. It is also NaN, with a warning, where a smoother has no data near enough, and where
+        the linear predictor gives no mean in the family's range.
+
+        >>> fit = fs.lm("dist ~ speed", fs.datasets.load("cars"))
+        >>> fit.predict({"speed": [10]}, interval="confidence").round(2)
+             fit    se  lower  upper
+        0  21.74  3.12  15.46  28.03
+
         Parameters
         ----------
         new : DataFrame, optional
@@ -222,21 +232,6 @@ class Regression(Fit):
         new_levels : bool
             Give a group that the fit did not have, or a missing one, a random effect of zero. The prediction
             interval for such a row, or for the population, allows for the variation among groups.
-
-        Returns
-        -------
-        Series or DataFrame
-            On the index of ``new``, NaN where a predictor is missing. With an interval, the columns are
-            ``fit``, ``se`` (of the fit), ``lower`` and ``upper``; for terms, each of those has a column per
-            term. The result is NaN, with a warning, where a smoother has no data near enough, and where the
-            linear predictor gives no mean in the family's range.
-
-        Examples
-        --------
-        >>> fit = fs.lm("dist ~ speed", fs.datasets.load("cars"))
-        >>> fit.predict({"speed": [10]}, interval="confidence").round(2)
-             fit    se  lower  upper
-        0  21.74  3.12  15.46  28.03
         """
         how: dict[str, Any] = {"interval": interval, "level": level, "robust": robust, "weights": weights}
         how |= {"type": type, "derivative": derivative, "random": random, "new_levels": new_levels}
@@ -248,8 +243,6 @@ class Regression(Fit):
         They are on the scale of ``fitted``, so a binomial response is a proportion of its trials.
         Each draw has new random effects.
 
-        Examples
-        --------
         >>> fs.lm("dist ~ speed", fs.datasets.load("cars")).simulate(3).columns.tolist()
         ['sim_1', 'sim_2', 'sim_3']
         """
@@ -260,8 +253,6 @@ class Regression(Fit):
 
         The rows are at the data ``at``, or by default at the rows of the fit, which gives the hat matrix.
 
-        Examples
-        --------
         >>> fit = fs.lm("dist ~ speed", fs.datasets.load("cars"))
         >>> fit.smoother_matrix({"speed": [10, 20]}).shape
         (2, 50)
@@ -296,8 +287,6 @@ class Regression(Fit):
 
         A ``flag_`` column says that a measure passes R's cut-off, and ``influential`` that any does.
 
-        Examples
-        --------
         >>> table = fs.lm("dist ~ speed", fs.datasets.load("cars")).influence()
         >>> table.index[table["influential"]].tolist()
         [0, 1, 22, 48, 49]
@@ -335,8 +324,6 @@ def tuning_table(fit: Regression) -> pd.DataFrame:
     A criterion is NaN where the candidate was skipped. Without a search, the one row is the fit's.
     Where ``"auto"`` departed from the textbook criterion, its own scores are in a column ``auto``.
 
-    Examples
-    --------
     >>> fit = fs.knn("dist ~ speed", fs.datasets.load("cars"))
     >>> round(float(fit.tuning["loocv"].min()), 2), round(fit.loocv, 2)
     (249.62, 249.62)

@@ -43,7 +43,7 @@ class Call:
     ) -> "Call":
         if isinstance(env, Mapping):
             env = {name: snapshot(value) for name, value in env.items()}
-        table = Table.copy_of(data)
+        table = Table.of(data).snapshot()
         immutable = str | float | int | None
         options = {k: v if isinstance(v, immutable) else copy.deepcopy(v) for k, v in options.items()}
         return cls(function, formula, table, snapshot_weights(weights), env, options)

@@ -93,8 +93,6 @@ def boxcox(fit: Regression, *, level: float = 0.95) -> BoxCox:
     the likelihood-ratio limits, and a limit that is never reached is infinite. The result is a ``BoxCox``,
     with ``power``, ``limits``, ``profile()`` and ``plot()``.
 
-    Examples
-    --------
     >>> fs.boxcox(fs.lm("dist ~ speed", fs.datasets.load("cars")))
     Box-Cox power of dist: 0.431, with 95% limits 0.220 and 0.670
     """

@@ -49,6 +49,10 @@ def coef_table(
     The table prints as text, and has ``to_text``, ``to_html``, ``to_markdown``, ``to_latex`` and
     ``to_frame``. A smooth term has one row, with its effective df. A lasso has only its estimates.
 
+    >>> fit = fs.lm("mpg ~ wt", fs.datasets.load("mtcars"))
+    >>> fs.coef_table(fit, fit.update(". ~ . + hp"), cov="HC3").to_frame().loc["wt"].tolist()
+    ['-5.344***', '-3.878***']
+
     Parameters
     ----------
     *fits
@@ -74,12 +78,6 @@ def coef_table(
         Show Wald confidence limits of this coverage in place of standard errors.
     caption, label : str, optional
         The table's caption, and its label in LaTeX.
-
-    Examples
-    --------
-    >>> fit = fs.lm("mpg ~ wt", fs.datasets.load("mtcars"))
-    >>> fs.coef_table(fit, fit.update(". ~ . + hp"), cov="HC3").to_frame().loc["wt"].tolist()
-    ['-5.344***', '-3.878***']
     """
     states = require_fits("coef_table", fits)
     digits = whole("digits", digits, 0)

@@ -30,6 +30,11 @@ def overlay(
     A sweep of ``fs.bias_variance`` is drawn against edf. It returns the Axes, or an array of them if there
     are several panels, which docs/plots.md describes.
 
+    >>> cars = fs.datasets.load("cars")
+    >>> ax = fs.overlay(line=fs.lm("dist ~ speed", cars), loess=fs.loess("dist ~ speed", cars))
+    >>> [text.get_text() for text in ax.get_legend().get_texts()]
+    ['line', 'loess']
+
     Parameters
     ----------
     *fits
@@ -52,13 +57,6 @@ def overlay(
         and the Bayes boundary is drawn.
     **named
         More fits, each labelled by its keyword, as in ``fs.compare``.
-
-    Examples
-    --------
-    >>> cars = fs.datasets.load("cars")
-    >>> ax = fs.overlay(line=fs.lm("dist ~ speed", cars), loess=fs.loess("dist ~ speed", cars))
-    >>> [text.get_text() for text in ax.get_legend().get_texts()]
-    ['line', 'loess']
     """
     for name, value in named.items():
         if not isinstance(value, Fit | pd.DataFrame):

@@ -61,6 +61,10 @@ def classify(
 ) -> ClassifierFit:
     """Fit a classifier for two classes or many. R: ``lda``, ``qda``, ``multinom``, ``polr``.
 
+    >>> fit = fs.classify("Species ~ .", fs.datasets.load("iris"))
+    >>> fit.error_rate, fit.loocv
+    (0.02, 0.02)
+
     Parameters
     ----------
     formula : str
@@ -82,12 +86,6 @@ def classify(
         ``lda`` and ``qda`` take ``prior``, in the order of the classes or by label, which by default is
         their shares of the rows. Random terms are fitted by maximum likelihood, with ``glmer``'s
         ``quadrature``, unless there are smooths or ``reml=True``.
-
-    Examples
-    --------
-    >>> fit = fs.classify("Species ~ .", fs.datasets.load("iris"))
-    >>> fit.error_rate, fit.loocv
-    (0.02, 0.02)
     """
     known = ARGUMENTS[one_of("method", method, ARGUMENTS)]
     require_known(f"method={method!r}", options, known)

@@ -85,6 +85,11 @@ class ClassifierFit(Fit):
         The frame has a column per class, on the index of ``new``. Each row lies in [0, 1] and sums to 1, or
         is NaN where a predictor is missing. A smoother's negative scores become 0 and the rest are rescaled.
 
+        >>> fit = fs.classify("Species ~ Petal.Width", fs.datasets.load("iris"), method="lda")
+        >>> fit.predict_proba({"Petal.Width": [1.6]}).round(2)
+           setosa  versicolor  virginica
+        0     0.0        0.78       0.22
+
         Parameters
         ----------
         new : DataFrame, optional
@@ -94,13 +99,6 @@ class ClassifierFit(Fit):
             ``se``, ``lower`` and ``upper``. The limits are made on the logit scale.
         random, new_levels : bool
             With ``random=False`` all the random effects are zero, and with ``new_levels=True`` a new group's.
-
-        Examples
-        --------
-        >>> fit = fs.classify("Species ~ Petal.Width", fs.datasets.load("iris"), method="lda")
-        >>> fit.predict_proba({"Petal.Width": [1.6]}).round(2)
-           setosa  versicolor  virginica
-        0     0.0        0.78       0.22
         """
         state, (scores, index) = self._state, self._state.scores(new, random, new_levels)
         p = state.predictor.probabilities(scores)
@@ -139,18 +137,16 @@ class ClassifierFit(Fit):
 
         Labels have the response's own type and the index of ``new``, and are missing where a predictor is.
 
+        >>> fit = fs.classify("am ~ wt", fs.datasets.load("mtcars"), method="logistic")
+        >>> fit.predict({"wt": [2.5, 3.2]}).tolist(), fit.predict({"wt": [3.2]}, threshold=0.2).tolist()
+        ([1, 0], [1])
+
         Parameters
         ----------
         new, random, new_levels
             As for ``predict_proba``.
         threshold : float, optional
             With two classes, choose the second where its probability is above this, and not above 0.5.
-
-        Examples
-        --------
-        >>> fit = fs.classify("am ~ wt", fs.datasets.load("mtcars"), method="logistic")
-        >>> fit.predict({"wt": [2.5, 3.2]}).tolist(), fit.predict({"wt": [3.2]}, threshold=0.2).tolist()
-        ([1, 0], [1])
         """
         scores, index = self._state.scores(new, random, new_levels)
         return self._state.labels.decode(self._harden(scores, threshold), index, "predicted")
@@ -278,8 +274,6 @@ class ClassifierFit(Fit):
     def discriminants(self, new: Any = None) -> pd.DataFrame:
         """For ``lda``: each row's coordinates on the axes, NaN if it is incomplete. R: ``predict(fit)$x``.
 
-        Examples
-        --------
         >>> iris = fs.datasets.load("iris")
         >>> fs.classify("Species ~ .", iris).discriminants(iris.head(1)).round(2)
             LD1  LD2

@@ -42,20 +42,10 @@ class DensityFit(Fit):
         return pd.Series(predictor.bandwidths, index=list(predictor.names), name="bandwidth", copy=True)
 
     def predict(self, new: Any = None) -> pd.Series:
-        """The estimated density at new rows.
+        """The estimated density at the rows ``new``, by default those of the fit, and on their index.
 
-        Parameters
-        ----------
-        new : DataFrame, optional
-            The variables. By default, the rows of the fit.
+        It is 0 outside the bounds, and NaN where a variable is missing.
 
-        Returns
-        -------
-        Series
-            On the index of ``new``: 0 outside the bounds, and NaN where a variable is missing.
-
-        Examples
-        --------
         >>> fit = fs.density("~ eruptions", fs.datasets.load("faithful"))
         >>> fit.predict({"eruptions": [2, 3]}).round(3).tolist()
         [0.342, 0.064]
@@ -106,6 +96,9 @@ def density(
 ) -> DensityFit:
     """Estimate the density of one or two variables. R: ``density``, without its binning.
 
+    >>> round(fs.density("~ eruptions", fs.datasets.load("faithful")).bandwidth, 4)
+    0.3348
+
     Parameters
     ----------
     formula : str
@@ -122,11 +115,6 @@ def density(
     kernel : {"gaussian", "epanechnikov", "tricube", "biweight", "triangular", "uniform"}
     bounds : (low, high), or one such pair per variable, optional
         Limits that the variable cannot pass; None leaves a side open. Mass beyond them is reflected back.
-
-    Examples
-    --------
-    >>> round(fs.density("~ eruptions", fs.datasets.load("faithful")).bandwidth, 4)
-    0.3348
     """
     options = {"bandwidth": bandwidth, "adjust": adjust, "kernel": kernel, "bounds": bounds}
     call, adjust = Call.of(density, formula, data, weights, env, **options), positive("adjust", adjust)

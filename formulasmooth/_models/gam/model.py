@@ -66,6 +66,12 @@ def gam(
 ) -> AdditiveFit:
     """Fit a generalised additive model: a sum of smooth and ordinary terms. R: ``mgcv::gam``.
 
+    >>> fit = fs.gam("accel ~ s(times, k=20)", fs.datasets.load("mcycle"))
+    >>> fit.term_edf.round(1).to_dict()
+    {'s(times)': 10.9}
+    >>> fs.gam("carb ~ s(hp)", fs.datasets.load("mtcars"), "poisson", method="reml").family
+    'poisson'
+
     Parameters
     ----------
     formula : str
@@ -92,14 +98,6 @@ def gam(
         Whether a second penalty on each smooth's straight line may take the whole term out.
     knots : mapping, optional
         A variable's knots, or the two ends of its cycle.
-
-    Examples
-    --------
-    >>> fit = fs.gam("accel ~ s(times, k=20)", fs.datasets.load("mcycle"))
-    >>> fit.term_edf.round(1).to_dict()
-    {'s(times)': 10.9}
-    >>> fs.gam("carb ~ s(hp)", fs.datasets.load("mtcars"), "poisson", method="reml").family
-    'poisson'
     """
     formulas = {"zero": zero, "hurdle": hurdle, "dispersion": dispersion}
     distribution, parts = with_parts(family_named(family, link, theta=theta, power=power), **formulas)

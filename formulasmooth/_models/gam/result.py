@@ -187,8 +187,6 @@ class AdditiveFit(BasisFit):
         Where the family fixes the dispersion, ``chisq`` stands for ``f``.
         The penalties are taken as known, so p-values are somewhat too small. R: ``summary(fit)$s.table``.
 
-        Examples
-        --------
         >>> fs.gam("mpg ~ s(wt) + s(qsec)", fs.datasets.load("mtcars")).smooth_tests().columns.tolist()
         ['edf', 'ref_df', 'f', 'p_value']
         """
@@ -199,26 +197,21 @@ class AdditiveFit(BasisFit):
     def basis_check(self, draws: int = 400, seed: int = 0) -> pd.DataFrame:
         """Whether each smooth's ``k`` is large enough. R: ``mgcv::k.check``.
 
+        The table has a row per smooth. ``k_index`` is the variance that neighbouring residuals imply, over
+        that of all residuals. If it is below 1 with a small ``p_value``, and ``edf`` is near ``max_edf``,
+        raise ``k``. A random effect of a factor has no neighbours, and gets NaN.
+
+        >>> fs.gam("accel ~ s(times, k=4)", fs.datasets.load("mcycle")).basis_check().round(1)
+                  max_edf  edf  k_index  p_value
+        term
+        s(times)        3  3.0      0.4      0.0
+
         Parameters
         ----------
         draws : int
             The number of times that the residuals are shuffled, for the p-value.
         seed : int
             It fixes the shuffles, and the sample that stands for more than 5,000 rows.
-
-        Returns
-        -------
-        DataFrame
-            A row per smooth. ``k_index`` is the variance that neighbouring residuals imply, over that of all
-            residuals. If it is below 1 with a small ``p_value``, and ``edf`` is near ``max_edf``, raise
-            ``k``. A random effect of a factor has no neighbours, and gets NaN.
-
-        Examples
-        --------
-        >>> fs.gam("accel ~ s(times, k=4)", fs.datasets.load("mcycle")).basis_check().round(1)
-                  max_edf  edf  k_index  p_value
-        term
-        s(times)        3  3.0      0.4      0.0
         """
         return printed(basis_check(self._state, draws, seed))
 

@@ -43,6 +43,12 @@ def glm(
     Under separation there is a warning, and the coefficients without an estimate are infinite. A fit that
     does not converge is an error.
 
+    >>> fit = fs.glm("am ~ wt", fs.datasets.load("mtcars"), family="binomial")
+    >>> fit.coef.round(3).to_dict()
+    {'(Intercept)': 12.04, 'wt': -4.024}
+    >>> round(fs.glm("hp ~ wt", fs.datasets.load("mtcars"), "negative_binomial").theta, 1)
+    9.6
+
     Parameters
     ----------
     formula : str
@@ -75,14 +81,6 @@ def glm(
         precision, the gamma's shape or the Tweedie's dispersion. R: glmmTMB's ``dispformula``.
     weights : str, Series or array, optional
         Prior weights; for proportions, the numbers of trials. A row of weight zero is dropped.
-
-    Examples
-    --------
-    >>> fit = fs.glm("am ~ wt", fs.datasets.load("mtcars"), family="binomial")
-    >>> fit.coef.round(3).to_dict()
-    {'(Intercept)': 12.04, 'wt': -4.024}
-    >>> round(fs.glm("hp ~ wt", fs.datasets.load("mtcars"), "negative_binomial").theta, 1)
-    9.6
     """
     formulas = {"zero": zero, "hurdle": hurdle, "dispersion": dispersion}
     chosen, parts = with_parts(family_named(family, link, theta=theta, power=power), **formulas)

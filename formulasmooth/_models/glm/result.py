@@ -162,8 +162,6 @@ class GlmFit(BasisFit):
         robust or clustered covariance. As in glmmTMB, it is the default for a fit with parts or further
         parameters, which also takes ``method="profile"``. The other arguments are those of ``tidy``.
 
-        Examples
-        --------
         >>> fs.glm("am ~ wt", fs.datasets.load("mtcars")).confint().loc["wt"].round(2).tolist()
         [-7.7, -1.83]
         """

@@ -26,6 +26,10 @@ def knn(
 
     The fit's ``loo_residuals`` and ``loocv`` predict each row from the k nearest other rows.
 
+    >>> fit = fs.knn("accel ~ times", fs.datasets.load("mcycle"))
+    >>> round(fit.loocv, 1)
+    579.0
+
     Parameters
     ----------
     formula, data, weights, env
@@ -37,12 +41,6 @@ def knn(
         Divide each predictor by its standard deviation, without any wild values, before taking distances.
     edf : float, optional
         In place of ``k``: take the k whose effective degrees of freedom are nearest this.
-
-    Examples
-    --------
-    >>> fit = fs.knn("accel ~ times", fs.datasets.load("mcycle"))
-    >>> round(fit.loocv, 1)
-    579.0
     """
     source = InMemory.of(Call.of(knn, formula, data, weights, env, k=k, scale=scale, edf=edf))
     return smooth_fit(source, *tuned_knn(source.frame, source.response, k, scale, edf))

@@ -94,8 +94,6 @@ class LassoFit(BasisFit):
     def path(self) -> pd.DataFrame:
         """The coefficients, with a row for each penalty of glmnet's sequence, and for the fit's own.
 
-        Examples
-        --------
         >>> path = fs.lasso("mpg ~ wt + hp", fs.datasets.load("mtcars"), penalty=2).path
         >>> path.iloc[-1].round(2).tolist()
         [20.09, 0.0, 0.0]
@@ -237,6 +235,10 @@ def lasso(
 
     The fit's coefficients are in the columns' own units. They have no standard errors.
 
+    >>> fit = fs.lasso("mpg ~ wt + hp + drat + gear", fs.datasets.load("mtcars"), penalty=2)
+    >>> fit.coef.round(2).to_dict()
+    {'(Intercept)': 30.58, 'wt': -2.63, 'hp': -0.01, 'drat': 0.0, 'gear': 0.0}
+
     Parameters
     ----------
     formula, data, weights, env
@@ -251,12 +253,6 @@ def lasso(
     folds, seed : int
         For the cross-validation, so a fixed penalty refuses them. With fewer rows than folds, each row is a
         fold.
-
-    Examples
-    --------
-    >>> fit = fs.lasso("mpg ~ wt + hp + drat + gear", fs.datasets.load("mtcars"), penalty=2)
-    >>> fit.coef.round(2).to_dict()
-    {'(Intercept)': 30.58, 'wt': -2.63, 'hp': -0.01, 'drat': 0.0, 'gear': 0.0}
     """
     if not (penalty in RULES if isinstance(penalty, str) else is_number(penalty) and penalty > 0):
         remedy = "For no penalty, use fs.lm or fs.glm."

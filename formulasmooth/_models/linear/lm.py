@@ -198,6 +198,10 @@ def lm(formula: str, data: Any, *, weights: Any = None, env: Mapping[str, Any] |
 
     A column that the earlier ones give is aliased, and its coefficient is NaN.
 
+    >>> fit = fs.lm("dist ~ speed", fs.datasets.load("cars"))
+    >>> fit.coef.round(3).to_dict()
+    {'(Intercept)': -17.579, 'speed': 3.932}
+
     Parameters
     ----------
     formula : str
@@ -213,12 +217,6 @@ def lm(formula: str, data: Any, *, weights: Any = None, env: Mapping[str, Any] |
         A row of weight zero is dropped.
     env : mapping, optional
         Constants and functions for the formula to use.
-
-    Examples
-    --------
-    >>> fit = fs.lm("dist ~ speed", fs.datasets.load("cars"))
-    >>> fit.coef.round(3).to_dict()
-    {'(Intercept)': -17.579, 'speed': 3.932}
     """
     if is_partitioned(data):
         return LinearFit(_by_qr(*reduced(lm, formula, data, weights, env)))

@@ -133,8 +133,6 @@ class RidgeFit(BasisFit):
     def path(self) -> pd.DataFrame:
         """The coefficients, with a row per penalty: from hardly shrunk to nearly zero, and the fit's own.
 
-        Examples
-        --------
         >>> fit = fs.ridge("mpg ~ wt + hp", fs.datasets.load("mtcars"), penalty=2)
         >>> bool((fit.path.loc[2] == fit.coef).all())
         True
@@ -165,6 +163,10 @@ def ridge(
 
     The fit's coefficients are in the columns' own units.
 
+    >>> fit = fs.ridge("mpg ~ wt + hp", fs.datasets.load("mtcars"), penalty=5)
+    >>> fit.coef.round(2).to_dict()
+    {'(Intercept)': 35.54, 'wt': -3.36, 'hp': -0.03}
+
     Parameters
     ----------
     formula, data, weights, env
@@ -175,12 +177,6 @@ def ridge(
         each column, rows that repeat others count once.
     edf : float, optional
         In place of ``penalty``: the effective degrees of freedom, the intercept included.
-
-    Examples
-    --------
-    >>> fit = fs.ridge("mpg ~ wt + hp", fs.datasets.load("mtcars"), penalty=5)
-    >>> fit.coef.round(2).to_dict()
-    {'(Intercept)': 35.54, 'wt': -3.36, 'hp': -0.03}
     """
     source, factor = reduced(ridge, formula, data, weights, env, penalty=penalty, edf=edf)
     path = RidgePath(factor, source.design.intercept, aliasing_limits(source.design))

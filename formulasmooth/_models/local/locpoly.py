@@ -128,6 +128,10 @@ def locpoly(
 ) -> SmoothFit:
     """Fit a kernel-weighted polynomial around each point: exactly what R's ``KernSmooth::locpoly`` bins.
 
+    >>> fit = fs.locpoly("accel ~ times", fs.datasets.load("mcycle"))
+    >>> round(fit.bandwidth, 2)
+    1.48
+
     Parameters
     ----------
     formula, data, weights, env
@@ -145,12 +149,6 @@ def locpoly(
     edf : float, optional
         In place of ``bandwidth``: the effective degrees of freedom to reach, with bandwidths that are a
         common multiple of the predictors' standard deviations.
-
-    Examples
-    --------
-    >>> fit = fs.locpoly("accel ~ times", fs.datasets.load("mcycle"))
-    >>> round(fit.bandwidth, 2)
-    1.48
     """
     options = {"bandwidth": bandwidth, "degree": degree, "kernel": kernel, "edf": edf}
     source = InMemory.of(Call.of(locpoly, formula, data, weights, env, **options))

@@ -139,6 +139,10 @@ def loess(
 
     A symmetric fit also has ``robustness``, the final factor on each row's weight.
 
+    >>> fit = fs.loess("dist ~ speed", fs.datasets.load("cars"))
+    >>> round(fit.sigma, 1)
+    15.3
+
     Parameters
     ----------
     formula, data, weights, env
@@ -153,12 +157,6 @@ def loess(
         Fit at every point, or at the vertices of a k-d tree and blend, which is R's default.
     edf : float, optional
         In place of ``span``: take the span whose effective degrees of freedom are nearest this.
-
-    Examples
-    --------
-    >>> fit = fs.loess("dist ~ speed", fs.datasets.load("cars"))
-    >>> round(fit.sigma, 1)
-    15.3
     """
     options = {"span": span, "degree": degree, "family": family, "surface": surface, "edf": edf}
     call = Call.of(loess, formula, data, weights, env, **options)

@@ -127,6 +127,11 @@ def gee(
 ) -> GeeFit:
     """Fit a generalised linear model to series of correlated rows. R: ``geepack::geeglm``.
 
+    >>> chicks = fs.datasets.load("chickweight")
+    >>> fit = fs.gee("weight ~ Time", chicks, "gamma", "exchangeable(Chick)", link="log")
+    >>> fit.tidy()["std_error"].round(4).to_dict()
+    {'(Intercept)': 0.013, 'Time': 0.0024}
+
     Parameters
     ----------
     formula, data, family, link, theta, power, weights, env
@@ -134,13 +139,6 @@ def gee(
         and ``"student_t"`` is refused. Unless it is given, theta or the power is that of the ``glm``.
     correlation : str
         The series and their working correlation: one of those of ``gls``, or ``"independence(id)"``.
-
-    Examples
-    --------
-    >>> chicks = fs.datasets.load("chickweight")
-    >>> fit = fs.gee("weight ~ Time", chicks, "gamma", "exchangeable(Chick)", link="log")
-    >>> fit.tidy()["std_error"].round(4).to_dict()
-    {'(Intercept)': 0.013, 'Time': 0.0024}
     """
     options = {"family": family, "correlation": correlation, "link": link, "theta": theta, "power": power}
     call = Call.of(gee, formula, data, weights, env, **options)

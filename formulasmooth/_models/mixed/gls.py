@@ -74,6 +74,10 @@ def gls(
 ) -> GlsFit:
     """Fit a linear model by generalised least squares. R: ``nlme::gls``.
 
+    >>> fit = fs.gls("weight ~ Time", fs.datasets.load("chickweight"), "ar1(Time | Chick)", "~ Time")
+    >>> round(fit.correlation, 2)
+    0.98
+
     Parameters
     ----------
     formula, data, weights, env
@@ -86,12 +90,6 @@ def gls(
         A formula for the logarithm of the errors' standard deviation, such as ``"~ visit"``.
     reml : bool
         Whether to maximise the restricted likelihood, or else the likelihood.
-
-    Examples
-    --------
-    >>> fit = fs.gls("weight ~ Time", fs.datasets.load("chickweight"), "ar1(Time | Chick)", "~ Time")
-    >>> round(fit.correlation, 2)
-    0.98
     """
     one_of("reml", reml, (True, False))
     _, parts = with_parts(family_named("gaussian", None), dispersion=dispersion)

@@ -108,6 +108,10 @@ def lmer(
     A singular fit is returned, and its summary names the component that is zero. A fit that does not converge
     is an error.
 
+    >>> fit = fs.lmer("weight ~ Time + (Time | Chick)", fs.datasets.load("chickweight"))
+    >>> fit.coef.round(2).to_dict()
+    {'(Intercept)': 29.18, 'Time': 8.45}
+
     Parameters
     ----------
     formula : str
@@ -121,12 +125,6 @@ def lmer(
         That of the residuals, as for ``gls``. Each series must lie within one level of every grouping factor.
     weights : str, Series or array, optional
         Precision weights of the residuals. A row of weight zero is dropped.
-
-    Examples
-    --------
-    >>> fit = fs.lmer("weight ~ Time + (Time | Chick)", fs.datasets.load("chickweight"))
-    >>> fit.coef.round(2).to_dict()
-    {'(Intercept)': 29.18, 'Time': 8.45}
     """
     options = {"reml": one_of("reml", reml, (True, False)), "correlation": correlation}
     call = Call.of(lmer, formula, data, weights, env, **options)
@@ -178,6 +176,10 @@ def glmer(
 
     Separation by the fixed effects is an error, as is a fit that does not converge.
 
+    >>> formula = "cbind(incidence, size - incidence) ~ factor(period) + (1 | herd)"
+    >>> fs.glmer(formula, fs.datasets.load("cbpp"), "binomial").coef.round(2).tolist()
+    [-1.4, -0.99, -1.13, -1.58]
+
     Parameters
     ----------
     formula : str
@@ -199,12 +201,6 @@ def glmer(
         standard error. It then takes enough points for the estimates to settle.
     weights : str, Series or array, optional
         Prior weights; for proportions, the numbers of trials. A row of weight zero is dropped.
-
-    Examples
-    --------
-    >>> formula = "cbind(incidence, size - incidence) ~ factor(period) + (1 | herd)"
-    >>> fs.glmer(formula, fs.datasets.load("cbpp"), "binomial").coef.round(2).tolist()
-    [-1.4, -0.99, -1.13, -1.58]
     """
     formulas, points = {"zero": zero, "hurdle": hurdle, "dispersion": dispersion}, read_quadrature(quadrature)
     options = {"family": family, "link": link, "theta": theta, "power": power, "quadrature": points}

@@ -69,15 +69,10 @@ class MixedFit(BasisFit):
     def variance_components(self) -> pd.DataFrame:
         """The variances and covariances of the random effects. R: ``as.data.frame(VarCorr(fit))``.
 
-        Returns
-        -------
-        DataFrame
-            ``group``, ``var1``, ``var2``, ``vcov``, and ``sdcor``, which is a standard deviation or, where
-            ``var2`` is given, a correlation. A ``gam`` has a row for each ``bs="re"`` smooth. With normal
-            errors, the last row is the residual's.
+        The columns are ``group``, ``var1``, ``var2``, ``vcov``, and ``sdcor``, which is a standard deviation
+        or, where ``var2`` is given, a correlation. A ``gam`` has a row for each ``bs="re"`` smooth. With
+        normal errors, the last row is the residual's.
 
-        Examples
-        --------
         >>> fit = fs.lmer("weight ~ Time + (1 | Chick)", fs.datasets.load("chickweight"))
         >>> fit.variance_components().set_index("group")["sdcor"].round(2).to_dict()
         {'Chick': 26.79, 'Residual': 28.27}
@@ -87,17 +82,15 @@ class MixedFit(BasisFit):
     def random_effects(self, se: bool = False) -> dict[str, pd.DataFrame]:
         """For each grouping factor, a frame of the effects with a row per level. R: ``ranef``.
 
+        >>> fit = fs.lmer("weight ~ Time + (Time | Chick)", fs.datasets.load("chickweight"))
+        >>> fit.random_effects(se=True)["Chick"].columns.tolist()
+        ['(Intercept)', 'Time', '(Intercept) se', 'Time se']
+
         Parameters
         ----------
         se : bool
             Add each effect's conditional standard deviation, in a column such as ``"(Intercept) se"``.
             For a ``bs="re"`` smooth, it is the coefficient's standard error.
-
-        Examples
-        --------
-        >>> fit = fs.lmer("weight ~ Time + (Time | Chick)", fs.datasets.load("chickweight"))
-        >>> fit.random_effects(se=True)["Chick"].columns.tolist()
-        ['(Intercept)', 'Time', '(Intercept) se', 'Time se']
         """
         return effects.effect_tables(self._state, one_of("se", se, (False, True)))
 

@@ -250,6 +250,9 @@ def rq(
     The fit's standard errors allow the spread to vary with the predictors. R: ``se="nid"``. As in R, there is
     a warning if other coefficients may fit as well.
 
+    >>> fs.rq("dist ~ speed", fs.datasets.load("cars"), tau=0.9).coef.round(2).to_dict()
+    {'(Intercept)': -8.86, 'speed': 4.71}
+
     Parameters
     ----------
     formula, data, env
@@ -258,11 +261,6 @@ def rq(
         They multiply each row's loss, so whole numbers give the coefficients of repeated rows.
     tau : float
         The quantile, between 0 and 1. The default is the median, which resists outliers in the response.
-
-    Examples
-    --------
-    >>> fs.rq("dist ~ speed", fs.datasets.load("cars"), tau=0.9).coef.round(2).to_dict()
-    {'(Intercept)': -8.86, 'speed': 4.71}
     """
     if isinstance(tau, list | tuple | np.ndarray | pd.Series):
         raise Error(

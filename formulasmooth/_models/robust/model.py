@@ -121,6 +121,10 @@ def rlm(
 
     The fit's ``sigma`` is the robust scale, and ``robustness`` the factor on each row's weight.
 
+    >>> fit = fs.rlm("dist ~ speed", fs.datasets.load("cars"))
+    >>> fit.coef.round(2).to_dict(), int(fit.robustness.idxmin())
+    ({'(Intercept)': -16.53, 'speed': 3.77}, 48)
+
     Parameters
     ----------
     formula, data, weights, env
@@ -133,12 +137,6 @@ def rlm(
         ``"MM"`` starts from an S-estimate, which resists any half of the rows, and keeps its scale.
     seed : int
         For the random search of ``"MM"``. ``"M"`` has none, and refuses a seed.
-
-    Examples
-    --------
-    >>> fit = fs.rlm("dist ~ speed", fs.datasets.load("cars"))
-    >>> fit.coef.round(2).to_dict(), int(fit.robustness.idxmin())
-    ({'(Intercept)': -16.53, 'speed': 3.77}, 48)
     """
     one_of("method", method, ("M", "MM"))
     name = psi_name(one_of("psi", psi, (None, *PSI)), method)

@@ -292,6 +292,10 @@ def smooth_spline(
 ) -> SmoothFit:
     """Fit a cubic smoothing spline in one predictor, straight beyond the data. R: ``smooth.spline``.
 
+    >>> fit = fs.smooth_spline("accel ~ times", fs.datasets.load("mcycle"))
+    >>> round(fit.edf, 1)
+    12.2
+
     Parameters
     ----------
     formula, data, weights, env
@@ -306,12 +310,6 @@ def smooth_spline(
         below 50, and about 200 in large data.
     edf : float, optional
         In place of ``penalty``: the effective degrees of freedom. R: ``df``.
-
-    Examples
-    --------
-    >>> fit = fs.smooth_spline("accel ~ times", fs.datasets.load("mcycle"))
-    >>> round(fit.edf, 1)
-    12.2
     """
     if isinstance(knots, str) and knots != "all":
         raise Error(f"knots={knots!r} is not known. Give a number of knots, or 'all'.")

@@ -37,6 +37,10 @@ def coxph(
 
     A coefficient that has no finite estimate, as for a level with no events, is infinite, with a warning.
 
+    >>> fit = fs.coxph("Surv(time, status) ~ age + sex", fs.datasets.load("lung"))
+    >>> fit.tidy(exponentiate=True)["estimate"].round(2).to_dict()
+    {'age': 1.02, 'sexmale': 1.67}
+
     Parameters
     ----------
     formula : str
@@ -51,12 +55,6 @@ def coxph(
     weights : str, Series or array, optional
         Whole numbers count rows. As in R, any others are sampling weights, and make the errors robust.
         Terms are then tested by Wald's test.
-
-    Examples
-    --------
-    >>> fit = fs.coxph("Surv(time, status) ~ age + sex", fs.datasets.load("lung"))
-    >>> fit.tidy(exponentiate=True)["estimate"].round(2).to_dict()
-    {'age': 1.02, 'sexmale': 1.67}
     """
     call = Call.of(coxph, formula, data, weights, env, ties=one_of("ties", ties, ("efron", "breslow")))
     frame = call.frame(response="timed", smooths=True, random=True, baseline=True)
@@ -79,6 +77,10 @@ def clogit(
 
     The fit has no times, and so no curves. The exponentials of the coefficients are odds ratios.
 
+    >>> fit = fs.clogit("case ~ spontaneous + strata(stratum)", fs.datasets.load("infert"))
+    >>> fit.tidy(exponentiate=True)["estimate"].round(2).tolist()
+    [3.24]
+
     Parameters
     ----------
     formula : str
@@ -88,12 +90,6 @@ def clogit(
         As for ``lm``, but in memory.
     weights : str, Series or array, optional
         They count copies of each set, so they must be the same within it.
-
-    Examples
-    --------
-    >>> fit = fs.clogit("case ~ spontaneous + strata(stratum)", fs.datasets.load("infert"))
-    >>> fit.tidy(exponentiate=True)["estimate"].round(2).tolist()
-    [3.24]
     """
     call = Call.of(clogit, formula, data, weights, env)
     frame, cases, _, _ = read_response(Binomial(Logit()), call.frame(response="any", baseline=True))
@@ -145,6 +141,10 @@ def survreg(
 
     The exponentials of the coefficients are ratios of times, so above 1 means longer survival.
 
+    >>> fit = fs.survreg("Surv(time, status) ~ sex", fs.datasets.load("lung"))
+    >>> round(fit.scale, 2), fit.quantiles(0.5, {"sex": ["female", "male"]})["estimate"].round().tolist()
+    (0.76, [405.0, 272.0])
+
     Parameters
     ----------
     formula : str
@@ -157,12 +157,6 @@ def survreg(
         That of the times. The linear predictor is of their logarithm, or for ``"gaussian"`` of the times.
     weights : str, Series or array, optional
         They count rows.
-
-    Examples
-    --------
-    >>> fit = fs.survreg("Surv(time, status) ~ sex", fs.datasets.load("lung"))
-    >>> round(fit.scale, 2), fit.quantiles(0.5, {"sex": ["female", "male"]})["estimate"].round().tolist()
-    (0.76, [405.0, 272.0])
     """
     errors = DISTRIBUTIONS[one_of("distribution", distribution, DISTRIBUTIONS)]
     call = Call.of(survreg, formula, data, weights, env, distribution=distribution)

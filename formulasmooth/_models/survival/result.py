@@ -94,8 +94,6 @@ class SurvivalFit(BasisFit):
 
         Time is on the scale of the Kaplan-Meier curve. A smooth is tested on 1 df. R: ``cox.zph``.
 
-        Examples
-        --------
         >>> fit = fs.coxph("Surv(time, status) ~ age + sex", fs.datasets.load("lung"))
         >>> fit.proportional_hazards()["p_value"].round(2).to_dict()
         {'age': 0.65, 'sex': 0.11, 'GLOBAL': 0.25}
@@ -110,6 +108,10 @@ class SurvivalFit(BasisFit):
 
         The columns are ``time``, ``estimate``, ``std_error``, ``lower`` and ``upper``, on ``new``'s labels.
 
+        >>> fit = fs.coxph("Surv(time, status) ~ sex", fs.datasets.load("lung"))
+        >>> fit.survival({"sex": ["female", "male"]}, times=365)["estimate"].round(2).tolist()
+        [0.53, 0.34]
+
         Parameters
         ----------
         new : DataFrame, optional
@@ -120,12 +122,6 @@ class SurvivalFit(BasisFit):
             The coverage of the limits, which are made on the log scale.
         random : bool
             Whether to include any random effects. Without them the groups' columns are not needed.
-
-        Examples
-        --------
-        >>> fit = fs.coxph("Surv(time, status) ~ sex", fs.datasets.load("lung"))
-        >>> fit.survival({"sex": ["female", "male"]}, times=365)["estimate"].round(2).tolist()
-        [0.53, 0.34]
         """
         curves = curves_of(self._state, new, random)
         at = None if times is None else read_times("times", times)

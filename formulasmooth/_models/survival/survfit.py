@@ -37,6 +37,10 @@ def survfit(
 ) -> "SurvivalCurves":
     """Estimate a Kaplan-Meier curve for each group. R: ``survival::survfit``.
 
+    >>> fit = fs.survfit("Surv(time, status) ~ sex", fs.datasets.load("lung"))
+    >>> fit.quantiles(0.5)["estimate"].tolist(), round(float(fit.logrank()["chisq"]), 1)
+    ([426.0, 270.0], 10.3)
+
     Parameters
     ----------
     formula : str
@@ -47,12 +51,6 @@ def survfit(
         As for ``lm``, but in memory.
     weights : str, Series or array, optional
         Whole numbers count rows. As in R, any others are sampling weights, and make the errors robust.
-
-    Examples
-    --------
-    >>> fit = fs.survfit("Surv(time, status) ~ sex", fs.datasets.load("lung"))
-    >>> fit.quantiles(0.5)["estimate"].tolist(), round(float(fit.logrank()["chisq"]), 1)
-    ([426.0, 270.0], 10.3)
     """
     if isinstance(formula, Fit):
         raise Error("survfit takes a formula. For the curves of a model, use fit.survival(new).")

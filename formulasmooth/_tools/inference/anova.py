@@ -196,6 +196,24 @@ def anova(
 ) -> pd.DataFrame:
     """Test the terms of one model, or several nested models against one another. R: ``anova``.
 
+    The table prints as R's table does, and ends with ``f`` or ``chisq``, then ``p_value``. Before those:
+
+    ============ ====================================================================
+    one ``lm``   ``df``, ``sum_sq``, ``mean_sq``, for each term and for ``Residuals``
+    several      ``df_residual``, ``rss``, ``df``, ``sum_sq``, for each model
+    ``glm``      ``df``, ``deviance``; ``df_residual``, ``residual_deviance`` (only in type 1)
+    one ``gam``  ``edf``, ``df``, for each term given all the others
+    one ``lmer`` ``df``, and Satterthwaite's ``den_df``. A ``glmer`` has Wald tests
+    ``rq``, etc. ``df``, ``den_df`` for each term; ``df_residual``, ``df`` for each model
+    mixed models ``npar``, ``aic``, ``bic``, ``log_likelihood``; ``df`` follows ``chisq``
+    ============ ====================================================================
+
+    >>> fit = fs.lm("mpg ~ wt + hp", fs.datasets.load("mtcars"))
+    >>> fs.anova(fit)["sum_sq"].round(1).to_dict()
+    {'wt': 847.7, 'hp': 83.3, 'Residuals': 195.0}
+    >>> print(fs.anova(fit.update(". ~ wt"), fit)["f"].iloc[1].round(2))
+    12.38
+
     Parameters
     ----------
     *fits
@@ -216,29 +234,6 @@ def anova(
         otherwise F. An F test of a binomial or Poisson model uses Pearson's estimate of the dispersion.
         Several negative binomial fits with estimated thetas get likelihood-ratio tests, and a Poisson
         fit may be among them.
-
-    Returns
-    -------
-    DataFrame
-        It prints as R's table does, and ends with ``f`` or ``chisq``, then ``p_value``. Before those:
-
-        ============ ====================================================================
-        one ``lm``   ``df``, ``sum_sq``, ``mean_sq``, for each term and for ``Residuals``
-        several      ``df_residual``, ``rss``, ``df``, ``sum_sq``, for each model
-        ``glm``      ``df``, ``deviance``; ``df_residual``, ``residual_deviance`` (only in type 1)
-        one ``gam``  ``edf``, ``df``, for each term given all the others
-        one ``lmer`` ``df``, and Satterthwaite's ``den_df``. A ``glmer`` has Wald tests
-        ``rq``, etc. ``df``, ``den_df`` for each term; ``df_residual``, ``df`` for each model
-        mixed models ``npar``, ``aic``, ``bic``, ``log_likelihood``; ``df`` follows ``chisq``
-        ============ ====================================================================
-
-    Examples
-    --------
-    >>> fit = fs.lm("mpg ~ wt + hp", fs.datasets.load("mtcars"))
-    >>> fs.anova(fit)["sum_sq"].round(1).to_dict()
-    {'wt': 847.7, 'hp': 83.3, 'Residuals': 195.0}
-    >>> print(fs.anova(fit.update(". ~ wt"), fit)["f"].iloc[1].round(2))
-    12.38
     """
     states = require_fits("anova", fits)
     if len(fits) > 1:

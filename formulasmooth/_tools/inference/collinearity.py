@@ -28,8 +28,6 @@ def alias(fit: Fit) -> pd.DataFrame:
     The table has a row for each aliased column, if there are any, with the multiple of each other column. The
     columns are those of the model matrix, so a ``gam``'s smooths are not among them.
 
-    Examples
-    --------
     >>> fit = fs.lm("mpg ~ wt + hp + I(3 + 2 * wt)", fs.datasets.load("mtcars"))
     >>> fs.alias(fit).iloc[0].round(6).to_dict()
     {'(Intercept)': 3.0, 'wt': 2.0, 'hp': 0.0}
@@ -55,8 +53,6 @@ def vif(fit: Fit) -> pd.DataFrame:
     Each term has a row. ``gvif`` is Fox and Monette's generalised factor, the usual one if ``df`` is 1.
     ``adjusted`` is ``gvif ** (1 / (2 df))``, the inflation of a standard error, comparable across terms.
 
-    Examples
-    --------
     >>> fs.vif(fs.lm("mpg ~ wt + factor(cyl)", fs.datasets.load("mtcars"))).round(2)
                  gvif  df  adjusted
     term
@@ -122,24 +118,19 @@ def concurvity(fit: BasisFit, full: bool = True) -> pd.DataFrame:
     It is to smooths what collinearity is to straight lines. Near 1, the data cannot say which term an effect
     belongs to, though the fit as a whole may be good.
 
+    The table has a row per term, or per pair of ``term`` and ``other``. ``"para"`` stands, as in mgcv, for
+    the first ordinary column. ``worst`` is the largest share of any function in the term's basis,
+    ``observed`` is that of the fitted one, and ``estimate`` is the share of the basis as a whole.
+
+    >>> fit = fs.gam("mpg ~ s(wt, k=5) + s(disp, k=5)", fs.datasets.load("mtcars"))
+    >>> fs.concurvity(fit)["worst"].round(2).to_dict()
+    {'para': 0.0, 's(wt)': 0.93, 's(disp)': 0.93}
+
     Parameters
     ----------
     fit : AdditiveFit
     full : bool
         Compare each term with all the others together. If False, compare it with each in turn.
-
-    Returns
-    -------
-    DataFrame
-        A row per term, or per pair of ``term`` and ``other``. ``"para"`` stands, as in mgcv, for the first
-        ordinary column. ``worst`` is the largest share of any function in the term's basis, ``observed`` is
-        that of the fitted one, and ``estimate`` is the share of the basis as a whole.
-
-    Examples
-    --------
-    >>> fit = fs.gam("mpg ~ s(wt, k=5) + s(disp, k=5)", fs.datasets.load("mtcars"))
-    >>> fs.concurvity(fit)["worst"].round(2).to_dict()
-    {'para': 0.0, 's(wt)': 0.93, 's(disp)': 0.93}
     """
     state = cast(RegressionState, require_fits("concurvity", [fit])[0])
     if not (state.coefficients and state.coefficients.smooths):

@@ -40,6 +40,11 @@ def linear_hypothesis(
     The rows are the restricted model and the fit, with ``df_residual``, ``df``, ``f`` or ``chisq``, and
     ``p_value``. An ``lm`` with its classical covariance also has ``rss`` and ``sum_sq``.
 
+    >>> fit = fs.lm("mpg ~ wt + factor(cyl)", fs.datasets.load("mtcars"))
+    >>> table = fs.linear_hypothesis(fit, "factor(cyl)6 = factor(cyl)8")
+    >>> print(table["p_value"].iloc[1].round(3))
+    0.192
+
     Parameters
     ----------
     fit : a fit with coefficients
@@ -55,13 +60,6 @@ def linear_hypothesis(
     cov, cluster, lags, strata
         A robust covariance, as for ``fit.tidy``. With clusters, the F test's denominator has their number
         less one as its df, which ``df_residual`` shows. With ``cov="CR2"`` it is Hotelling's test.
-
-    Examples
-    --------
-    >>> fit = fs.lm("mpg ~ wt + factor(cyl)", fs.datasets.load("mtcars"))
-    >>> table = fs.linear_hypothesis(fit, "factor(cyl)6 = factor(cyl)8")
-    >>> print(table["p_value"].iloc[1].round(3))
-    0.192
     """
     [state] = require_fits("linear_hypothesis", [fit])
     coefficients = coefficients_of(state)
@@ -223,6 +221,13 @@ def delta_method(
     Each value has a row: ``estimate``, ``std_error``, ``lower``, ``upper``, and the ``statistic`` and
     ``p_value`` of the test that it is zero.
 
+    The weight at which half the cars have a manual gearbox:
+
+    >>> fit = fs.glm("am ~ wt", fs.datasets.load("mtcars"), family="binomial")
+    >>> table = fs.delta_method(fit, lambda b: -b["(Intercept)"] / b["wt"])
+    >>> table[["estimate", "std_error"]].iloc[0].round(3).tolist()
+    [2.992, 0.151]
+
     Parameters
     ----------
     fit : a fit with coefficients
@@ -233,15 +238,6 @@ def delta_method(
         The coverage of the limits, which use the degrees of freedom of ``fit.tidy``.
     cov, cluster, lags, strata
         A robust covariance, as for ``fit.tidy``.
-
-    Examples
-    --------
-    The weight at which half the cars have a manual gearbox:
-
-    >>> fit = fs.glm("am ~ wt", fs.datasets.load("mtcars"), family="binomial")
-    >>> table = fs.delta_method(fit, lambda b: -b["(Intercept)"] / b["wt"])
-    >>> table[["estimate", "std_error"]].iloc[0].round(3).tolist()
-    [2.992, 0.151]
     """
     [state] = require_fits("delta_method", [fit])
     if not callable(function):

@@ -38,6 +38,14 @@ def drop1(
 ) -> pd.DataFrame:
     """Leave out each term in turn, on the fit's own rows. R: ``drop1``.
 
+    The table has the row ``<none>``, then a row per term. For an ``lm``: ``df``, ``sum_sq``, ``rss``,
+    ``aic``, ``f``, ``p_value``. For a ``glm`` or a classifier: ``df``, ``deviance``, ``aic``, ``chisq`` or
+    ``f``, ``p_value``. ``aic`` is R's ``extractAIC``, which for an ``lm`` differs from ``fit.aic`` by a
+    constant. As in R, the quasi and Tweedie families have no such column.
+
+    >>> fs.drop1(fs.lm("mpg ~ wt + hp", fs.datasets.load("mtcars")))["aic"].round(1).to_dict()
+    {'<none>': 63.8, 'wt': 88.4, 'hp': 73.2}
+
     Parameters
     ----------
     fit : a fit whose terms have separate effects
@@ -53,19 +61,6 @@ def drop1(
     test : {"F", "Chisq"}, optional
         By default the likelihood-ratio chi-square if the family fixes the dispersion, and F otherwise.
         An F test of a binomial or Poisson model uses Pearson's estimate of the dispersion.
-
-    Returns
-    -------
-    DataFrame
-        The row ``<none>``, then a row per term. For an ``lm``: ``df``, ``sum_sq``, ``rss``, ``aic``, ``f``,
-        ``p_value``. For a ``glm`` or a classifier: ``df``, ``deviance``, ``aic``, ``chisq`` or ``f``,
-        ``p_value``. ``aic`` is R's ``extractAIC``, which for an ``lm`` differs from ``fit.aic`` by a
-        constant. As in R, the quasi and Tweedie families have no such column.
-
-    Examples
-    --------
-    >>> fs.drop1(fs.lm("mpg ~ wt + hp", fs.datasets.load("mtcars")))["aic"].round(1).to_dict()
-    {'<none>': 63.8, 'wt': 88.4, 'hp': 73.2}
     """
     state = _terms.require_terms("drop1", fit)
     design = state.design
@@ -90,6 +85,10 @@ def add1(
 ) -> pd.DataFrame:
     """Add each term of a scope in turn, on the fit's own rows, for a table like ``drop1``'s. R: ``add1``.
 
+    >>> fit = fs.lm("mpg ~ wt", fs.datasets.load("mtcars"))
+    >>> fs.add1(fit, "~ . + hp + drat")["aic"].round(1).to_dict()
+    {'<none>': 73.2, 'hp': 63.8, 'drat': 74.2}
+
     Parameters
     ----------
     fit : a fit whose terms have separate effects
@@ -100,12 +99,6 @@ def add1(
         For the terms of a part, write ``"zero ~ . + z"``, and put a semicolon between several formulas.
     criterion, test
         As for ``drop1``. An F test takes its dispersion from the model with the term.
-
-    Examples
-    --------
-    >>> fit = fs.lm("mpg ~ wt", fs.datasets.load("mtcars"))
-    >>> fs.add1(fit, "~ . + hp + drat")["aic"].round(1).to_dict()
-    {'<none>': 73.2, 'hp': 63.8, 'drat': 74.2}
     """
     state = _terms.require_terms("add1", fit)
     state.source.collect()  # the new columns need all the rows

@@ -40,8 +40,6 @@ def specification_tests(fit: Regression) -> pd.DataFrame:
     equal variance if the weights are right.
     The columns are ``statistic``, ``df``, ``df_residual`` (for RESET's F) and ``p_value``.
 
-    Examples
-    --------
     >>> fit = fs.lm("dist ~ speed", fs.datasets.load("cars"))
     >>> fs.specification_tests(fit)["p_value"].round(3).to_dict()
     {'Breusch-Pagan': 0.073, 'Durbin-Watson': 0.095, 'RESET': 0.222, 'Jarque-Bera': 0.017}

@@ -224,6 +224,10 @@ def step(
     It returns the chosen fit, whose ``steps`` is the path, with a row per model: ``step``, ``df``,
     ``deviance``, ``df_residual``, ``residual_deviance`` and ``aic``. R: ``step(fit)$anova``.
 
+    >>> chosen = fs.step(fs.lm("mpg ~ wt + hp + disp + qsec", fs.datasets.load("mtcars")))
+    >>> chosen.formula, chosen.steps["step"].tolist()
+    ('mpg ~ wt + hp', ['', '- disp', '- qsec'])
+
     Parameters
     ----------
     fit : a fit whose terms have separate effects, and which has a likelihood or a QAIC
@@ -237,12 +241,6 @@ def step(
         By default backward without a scope, and both with one.
     criterion : {"aic", "bic"} or float
         The cost of a coefficient: 2, ``log(nobs)`` or this number. R: ``k``.
-
-    Examples
-    --------
-    >>> chosen = fs.step(fs.lm("mpg ~ wt + hp + disp + qsec", fs.datasets.load("mtcars")))
-    >>> chosen.formula, chosen.steps["step"].tolist()
-    ('mpg ~ wt + hp', ['', '- disp', '- qsec'])
     """
     state = _terms.require_terms("step", fit)
     state.require(Feature.SELECTION)

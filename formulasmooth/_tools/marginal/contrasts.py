@@ -54,6 +54,10 @@ def contrasts(
     and each class is a family of comparisons. The table has ``estimate``, ``std_error``, ``df``,
     ``statistic``, ``p_value``, ``lower`` and ``upper``, labelled by ``by`` and the contrast.
 
+    >>> fit = fs.lm("body_mass_g ~ species + sex", fs.datasets.load("penguins"))
+    >>> fs.contrasts(fit, "species")["p_value"].round(3).to_dict()
+    {'Adelie - Chinstrap': 0.831, 'Adelie - Gentoo': 0.0, 'Chinstrap - Gentoo': 0.0}
+
     Parameters
     ----------
     fit, of, by, at, weights, level, cov, cluster, lags, strata
@@ -70,12 +74,6 @@ def contrasts(
         then compare the odds of each later class against the first.
     type : {"link", "conditional", "zero", "dispersion"}, optional
         For a fit with several parts, one of them in place of the overall mean, as in ``predict``.
-
-    Examples
-    --------
-    >>> fit = fs.lm("body_mass_g ~ species + sex", fs.datasets.load("penguins"))
-    >>> fs.contrasts(fit, "species")["p_value"].round(3).to_dict()
-    {'Adelie - Chinstrap': 0.831, 'Adelie - Gentoo': 0.0, 'Chinstrap - Gentoo': 0.0}
     """
     level, grid = proportion("level", level), grid_of("contrasts", fit, of, by, at, weights)
     state, settings = grid.state, grid.settings

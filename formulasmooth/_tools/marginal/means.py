@@ -71,6 +71,10 @@ def means(
     has ``estimate``, ``std_error``, ``df``, ``lower`` and ``upper``, labelled by ``by`` and ``of``. A mean
     that the data cannot estimate, as over an empty cell, is NaN with a warning.
 
+    >>> fit = fs.lm("body_mass_g ~ species + sex", fs.datasets.load("penguins"))
+    >>> fs.means(fit, "species")["estimate"].round().to_dict()
+    {'Adelie': 3706.0, 'Chinstrap': 3733.0, 'Gentoo': 5084.0}
+
     Parameters
     ----------
     fit
@@ -89,12 +93,6 @@ def means(
         The coverage of each interval.
     cov, cluster, lags, strata : optional
         For a model with coefficients, their covariance, as in ``tidy``.
-
-    Examples
-    --------
-    >>> fit = fs.lm("body_mass_g ~ species + sex", fs.datasets.load("penguins"))
-    >>> fs.means(fit, "species")["estimate"].round().to_dict()
-    {'Adelie': 3706.0, 'Chinstrap': 3733.0, 'Gentoo': 5084.0}
     """
     level, grid = proportion("level", level), grid_of("means", fit, of, by, at, weights)
     state, form = grid.state, linear_form(grid.state, CovarianceChoice(**choice))

@@ -49,6 +49,10 @@ def slopes(
     however the formula transforms it. A classifier has a row for each class's probability. The table has the
     columns of ``fs.contrasts``, labelled by the term, ``by`` and any column that ``at`` varies.
 
+    >>> fit = fs.glm("am ~ wt + hp", fs.datasets.load("mtcars"), family="binomial")
+    >>> fs.slopes(fit)["estimate"].round(4).to_dict()
+    {'wt': -0.3596, 'hp': 0.0016}
+
     Parameters
     ----------
     fit
@@ -61,12 +65,6 @@ def slopes(
         Set columns to a value in every row first. Several values give a result for each.
     type, level, cov, cluster, lags, strata : optional
         As for ``fs.contrasts``.
-
-    Examples
-    --------
-    >>> fit = fs.glm("am ~ wt + hp", fs.datasets.load("mtcars"), family="binomial")
-    >>> fs.slopes(fit)["estimate"].round(4).to_dict()
-    {'wt': -0.3596, 'hp': 0.0016}
     """
     level, state = proportion("level", level), require_response("slopes", fit)
     settings = grid.Settings(state, at, variables, by)

@@ -74,6 +74,12 @@ def bootstrap(
     has ``estimate``, ``draws`` and ``tidy()``. A value that a draw cannot give, as when it lacks a level, is
     NaN there, with a warning.
 
+    >>> fit = fs.lm("dist ~ speed", fs.datasets.load("cars"))
+    >>> print(fs.bootstrap(fit).tidy().loc["speed", "std_error"].round(1))
+    0.4
+    >>> fs.bootstrap(fit, lambda refit: {"r_squared": refit.r_squared}, draws=20).draws.shape
+    (20, 1)
+
     Parameters
     ----------
     fit
@@ -90,14 +96,6 @@ def bootstrap(
         that is valid, by the table in docs/after-the-fit.md. The result names its method.
     cluster, strata : str, Series or array, optional
         Draw whole clusters of rows; draw the clusters or rows within a survey's strata, as Rao and Wu do.
-
-    Examples
-    --------
-    >>> fit = fs.lm("dist ~ speed", fs.datasets.load("cars"))
-    >>> print(fs.bootstrap(fit).tidy().loc["speed", "std_error"].round(1))
-    0.4
-    >>> fs.bootstrap(fit, lambda refit: {"r_squared": refit.r_squared}, draws=20).draws.shape
-    (20, 1)
     """
     [state] = require_fits("bootstrap", [fit])
     count, seed = whole("draws", draws, 2), whole("seed", seed, 0)

@@ -86,6 +86,14 @@ def subsets(
 
     A factor enters whole, and an interaction only with those of its margins that the fit has.
 
+    The result is a frame indexed by ``size``, from 0, with ``terms``, ``rss``, ``adj_r_squared``, ``cp`` and
+    ``bic``. As in leaps, ``bic`` leaves out a constant. ``.model(size)`` gives a model as a fit, and
+    ``.plot()`` draws the criteria.
+
+    >>> best = fs.subsets(fs.lm("mpg ~ .", fs.datasets.load("mtcars")))
+    >>> best.loc[2, "terms"], best.model("bic").formula
+    ('cyl + wt', 'mpg ~ wt + qsec + am')
+
     Parameters
     ----------
     fit : LinearFit
@@ -95,19 +103,6 @@ def subsets(
         if it would take more than about two minutes. The others add or drop one term at a time.
     max_size : int, optional
         The most terms in a model. By default, all of them.
-
-    Returns
-    -------
-    Subsets
-        A frame indexed by ``size``, from 0, with ``terms``, ``rss``, ``adj_r_squared``, ``cp`` and ``bic``.
-        As in leaps, ``bic`` leaves out a constant. ``.model(size)`` gives a model as a fit, and ``.plot()``
-        draws the criteria.
-
-    Examples
-    --------
-    >>> best = fs.subsets(fs.lm("mpg ~ .", fs.datasets.load("mtcars")))
-    >>> best.loc[2, "terms"], best.model("bic").formula
-    ('cyl + wt', 'mpg ~ wt + qsec + am')
     """
     reason = "Its search ranks and bounds models by their sums of squares. Use fs.step or fs.lasso."
     state = require_least_squares("subsets", fit, reason)

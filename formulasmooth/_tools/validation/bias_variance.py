@@ -30,6 +30,11 @@ def bias_variance(
 
     The table has ``bias``, ``variance`` and ``mse`` for each row.
 
+    >>> fit = fs.knn("dist ~ speed", fs.datasets.load("cars"), k=5)
+    >>> curve = fs.bias_variance(fit, lambda d: d["speed"] ** 2 / 6, 15, k=[2, 10, 40])
+    >>> int(curve["test_error"].idxmin())
+    10
+
     Parameters
     ----------
     fit
@@ -44,13 +49,6 @@ def bias_variance(
         One argument of the model function and a list of values to refit with, such as ``k=[1, 5, 25]``. The
         table then has a row for each value: ``edf``, the means ``squared_bias`` and ``variance``, and the
         expected ``train_error`` and ``test_error``. ``fs.overlay(sweep)`` draws those against ``edf``.
-
-    Examples
-    --------
-    >>> fit = fs.knn("dist ~ speed", fs.datasets.load("cars"), k=5)
-    >>> curve = fs.bias_variance(fit, lambda d: d["speed"] ** 2 / 6, 15, k=[2, 10, 40])
-    >>> int(curve["test_error"].idxmin())
-    10
     """
     state = _linear_state(fit)
     if not callable(truth):

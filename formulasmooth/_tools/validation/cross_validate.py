@@ -43,6 +43,10 @@ def cross_validate(
     with parts and of survival models. ``attrs["overall"]`` is the mean over all rows, which differs from the
     mean of unequal folds. A row that its fold's fit cannot predict is left out, with a warning.
 
+    >>> fit = fs.lm("dist ~ speed", fs.datasets.load("cars"))
+    >>> round(float(fs.cross_validate(fit, folds=50).mean()), 2), round(fit.loocv, 2)
+    (246.41, 246.41)
+
     Parameters
     ----------
     fit
@@ -61,12 +65,6 @@ def cross_validate(
         Return each observation's prediction from the fit without its fold, in place of the errors: a frame of
         ``fold``, ``predicted`` and, for a classifier, a ``prob_`` column for each class. A row whose weight
         counts several observations appears once for each.
-
-    Examples
-    --------
-    >>> fit = fs.lm("dist ~ speed", fs.datasets.load("cars"))
-    >>> round(float(fs.cross_validate(fit, folds=50).mean()), 2), round(fit.loocv, 2)
-    (246.41, 246.41)
     """
     state = require_response("cross_validate", fit)
     scoring = scoring_of(state, score)
@@ -203,6 +201,11 @@ def compare(*fits: Any, test: Any = None, **named: Any) -> pd.DataFrame:
     likelihood. Likewise each ``glmer`` is scored by the same approximation, and beside a fit with parts, a
     gamma or Tweedie ``glm`` by the maximum over its dispersion.
 
+    >>> cars = fs.datasets.load("cars")
+    >>> table = fs.compare(line=fs.lm("dist ~ speed", cars), curve=fs.loess("dist ~ speed", cars))
+    >>> table["edf"].round(1).to_dict()
+    {'line': 2.0, 'curve': 5.3}
+
     Parameters
     ----------
     *fits, **named
@@ -211,13 +214,6 @@ def compare(*fits: Any, test: Any = None, **named: Any) -> pd.DataFrame:
         Other rows, with the response. ``test_error`` is the mean squared error there, or a classifier's
         error rate, unweighted, over the rows that every fit can predict. If all are ``rq`` fits of one
         quantile, it is their mean check loss.
-
-    Examples
-    --------
-    >>> cars = fs.datasets.load("cars")
-    >>> table = fs.compare(line=fs.lm("dist ~ speed", cars), curve=fs.loess("dist ~ speed", cars))
-    >>> table["edf"].round(1).to_dict()
-    {'line': 2.0, 'curve': 5.3}
     """
     every = [*fits, *named.values()]
     states = require_fits("compare", every)

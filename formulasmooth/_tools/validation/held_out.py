@@ -108,15 +108,6 @@ class ClassScoring(ResidualScoring):
         actual = in_place(rows, self.state.labels.encode(rows).astype(float))
         return np.where((codes < 0) | np.isnan(actual), np.nan, codes != actual)
 
-    def fold_losses(self, refit: Any, new: Table, test: Positions, kept: Vector) -> Vector:
-        # Classes that are computed, perhaps from limits that the fold has learnt, go by the refit's coding.
-        if str(self.state.design.response).strip("`") not in new:
-            return super().fold_losses(refit, new, test, kept)
-        predicted = self.predict(refit, new)
-        actual = self.state.labels.decode(self.state.codes[test], predicted.index, "actual")
-        wrong = predicted.astype(str).to_numpy() != actual.astype(str).to_numpy()
-        return np.where(predicted.isna().to_numpy() | actual.isna().to_numpy(), np.nan, wrong)
-
     def missed(self, absent: Mask) -> Mask:
         """A class that the other rows lack is never predicted."""
         return ~np.isin(self.state.codes, self.state.codes[~absent])

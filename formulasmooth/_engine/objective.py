@@ -8,19 +8,24 @@ predictor alone, and then those of the p dense columns.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import combinations_with_replacement
 from typing import Any, NamedTuple, Protocol, Self, cast
 
 import numpy as np
 
 from formulasmooth._base import Matrix, Positions, R, Vector, blocks, cached, dot, each, fieldwise
+from formulasmooth._engine.leverage import FEW_PREDICTORS
 from formulasmooth._engine.rows import LARGEST_SUM, POOL_WIDTH
 from formulasmooth._families.density import Density, RowFamily
 from formulasmooth._numerics import BlockColumns, CrossProducts, Elimination, products_of
+from formulasmooth._terms.grouped import lower_triangle
 
 BLOCK_ROWS = 16384  # a family's temporary arrays then stay in the processor's cache
 WHOLE_ROWS = 4 * BLOCK_ROWS  # with no more, blocks save less than it costs to gather their values
 DIFFERENCE = 3e-5  # of a linear predictor; a central difference of the information then has nine digits
+BLOCK_NUMBERS = 2**17  # a block of 1 MB stays in the processor's cache
+LEAST_BLOCK_ROWS = 256  # matrix products on fewer rows are inefficient
 
 
 class LinearPredictor(NamedTuple):
@@ -271,3 +276,41 @@ def information_times(sums: Summed, groups: Any, right: Matrix) -> Matrix:
     effects, dense = np.split(right, [len(sums.link)])
     top = groups @ effects + sums.link @ dense
     return np.concatenate([top, sums.link.T @ effects + sums.information @ dense])
+
+
+def row_blocks(n: int, width: int) -> list[slice]:
+    """Blocks of rows that fit in the cache with ``width`` numbers for each row."""
+    return blocks(n, min(BLOCK_ROWS, max(LEAST_BLOCK_ROWS, BLOCK_NUMBERS // width)))
+
+
+class SharedColumnRows(ResponseRows):
+    """Every block of the information is ``x' W x``. W is positive on the diagonal, and negative off it."""
+
+    def dense_information(self, information: Matrix) -> tuple[Matrix, Matrix]:
+        if self.groups:
+            return super().dense_information(information)
+        x, (first, second) = self.linear[0].x.T, lower_triangle(len(self.linear))
+        weights, sums = information[first, second], np.empty((len(first), len(x), len(x)))
+        if len(x) < 2 * len(weights):  # the products of two columns then cost less than the weighted columns
+            for j, column in enumerate(x):
+                sums[:, j, j:] = sums[:, j:, j] = weights @ (column * x[j:]).T
+        else:
+            for j, root in enumerate(np.sqrt(np.abs(weights))):
+                sums[j] = (scaled := root * x) @ scaled.T * (1 if first[j] == second[j] else -1)
+        places, out = np.array([own.places for own in self.linear]), np.empty((self.width, self.width))
+        down, across = places[first, :, None], places[second, None]
+        out[down, across] = out[across, down] = sums
+        return out, np.empty((0, self.width))
+
+    def covariances(self, root: Matrix, groups: Elimination | None) -> Matrix:
+        if self.groups or len(self.linear) <= FEW_PREDICTORS:
+            return super().covariances(root, groups)
+        spreads = np.stack(self.spreads(root), axis=1)
+        return (spreads @ spreads.mT).T
+
+    def reduce(self, work: Callable[[ResponseRows], R], merge: Callable[[Any], Any]) -> R:
+        """The information of one block can be large, so each is merged as it comes."""
+        parts = row_blocks(len(self.y), len(self.linear) ** 2)
+        if self.groups or len(parts) < 2:
+            return work(self)
+        return reduce(lambda *pair: merge(pair), each(lambda rows: work(self.take(rows)), parts))

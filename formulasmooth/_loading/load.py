@@ -40,8 +40,8 @@ from formulasmooth._models.survival.functions import clogit, coxph, survreg
 from formulasmooth._models.survival.survfit import survfit
 from formulasmooth._saving.archive import FIT, ROWS, Archive, Member, reporting_damage
 from formulasmooth._saving.codec import decode
+from formulasmooth._saving.contents import agree, probe_of_env, probe_without_rows, probed_rows
 from formulasmooth._saving.design import design_of
-from formulasmooth._saving.probe import agree, probe_of_env, probe_without_rows, probed_rows
 from formulasmooth._saving.source import AttachedSource, LazyTable, SavedSource, refuse
 from formulasmooth._saving.values import series
 from formulasmooth._smoothing import recalling

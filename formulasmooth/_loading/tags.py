@@ -23,7 +23,7 @@ from formulasmooth._models.absorbed.state import AbsorbedPredictor, AbsorbedSolu
 from formulasmooth._models.lasso.model import Validated
 from formulasmooth._numerics import CoupledProducts, Knots, SparseProducts, spans_of
 from formulasmooth._numerics.elimination import CrossProducts, Elimination, block_diagonal
-from formulasmooth._numerics.sparsity import Sparsity, pairs_of
+from formulasmooth._numerics.group_columns import Sparsity, pairs_of
 from formulasmooth._report import AnovaTable, Leverage
 from formulasmooth._saving import codec
 from formulasmooth._saving.codec import Record

@@ -13,9 +13,8 @@ import numpy as np
 from formulasmooth._base import Matrix, Vector, cached
 from formulasmooth._numerics import elimination
 from formulasmooth._numerics.elimination import CrossProducts, Elimination, by_factor, congruent
-from formulasmooth._numerics.group_columns import BlockColumns, GroupColumns, split
+from formulasmooth._numerics.group_columns import BlockColumns, GroupColumns, Sparsity, pairs_of, split
 from formulasmooth._numerics.qr import each_block
-from formulasmooth._numerics.sparsity import Sparsity, pairs_of
 
 
 def products_of(columns: BlockColumns, weights: Vector | None) -> CrossProducts:

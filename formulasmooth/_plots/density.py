@@ -13,7 +13,7 @@ from formulasmooth._plots.drawing.canvas import GREY, Scale, colour_bar
 from formulasmooth._plots.drawing.curves import coloured, evenly_spaced, rug, scatter
 from formulasmooth._plots.drawing.maps import Plane, contour_lines, surface_3d
 from formulasmooth._report import number
-from formulasmooth._state.density import DensityState
+from formulasmooth._state.fit import DensityState
 
 STEPS = 512  # along a curve, as in R's density
 PLANE_STEPS = 80  # along each axis; contours interpolate, so a coarse grid looks smooth

@@ -1,22 +1,28 @@
 """What a saved fit holds. ``_loading/load.py`` undoes each step."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base import Error, held_warnings, listing, one_of
-from formulasmooth._formula import Design, read_weights
+from formulasmooth._base import Error, Matrix, held_warnings, listing, one_of
+from formulasmooth._formula import Design, DesignRows, ModelFrame, Table, numbers, read_weights
 from formulasmooth._saving import archive
 from formulasmooth._saving.codec import Encoder, Given
-from formulasmooth._saving.design import design_fields
-from formulasmooth._saving.probe import probe_of_env, probe_without_rows, probed_rows
+from formulasmooth._saving.design import calls_in, design_fields
 from formulasmooth._saving.source import UnsavedWeights
 from formulasmooth._saving.values import column
 from formulasmooth._state import FitState, RegressionState
 from formulasmooth._state.estimates import alias_table
 
+PROBED_ROWS = 32
+MADE_UP = (0.25, 1.0, 2.0, 7.0, 30.0, 200.0)  # positive and of several sizes, which most functions accept
+# As a share of the numbers' range. Iterations and other machines' rounding differ by far less, and no printed
+# digit differs by so little.
+PROBE_TOLERANCE = 1e-6
+ROUNDING = 1e-10  # as a share of their size, for numbers that hardly vary
 # The statistics that a file holds. A loaded fit needs its rows for any other.
 TOTALS = (
     "edf", "df_residual", "comparison_df", "parameters", "deviance", "null_deviance", "pearson_statistic",
@@ -27,6 +33,43 @@ OF_SINGLE_ROWS = ("leverage", "quartiles")  # as the summary prints them
 FROM_A_PASS = ("term_centres", "loocv", *OF_SINGLE_ROWS)  # over a Dask frame
 FAILURES = (ValueError, ArithmeticError)  # the package's errors and those of linear algebra are among these
 FEW_ROWS = 2000  # on so few, even a blended surface's hat values and the means of all columns cost little
+
+
+def probed_rows(frame: ModelFrame) -> DesignRows:
+    """A few evenly spaced rows, at which two predictors are compared."""
+    return frame.rows.take(np.unique(np.linspace(0, len(frame.rows) - 1, PROBED_ROWS).astype(np.intp)))
+
+
+def probe_of_env(frame: ModelFrame) -> list[Matrix]:
+    """Two sums of each variable, by which the functions from ``env`` are checked."""
+    rows, wave = frame.rows, np.cos(np.arange(len(frame.rows)))
+    offsets = rows.offset, *rows.part_offsets.values()
+    columns = (*rows.values.values(), *rows.grouped.values(), frame.y, *offsets)
+    used = (values for values in columns if values is not None and len(values))
+    return [np.array([wave @ values, np.abs(wave) @ np.abs(values)]) for values in used]
+
+
+def probe_without_rows(design: Design) -> list[Matrix]:
+    """What each function from ``env`` gives for made-up numbers, if it takes and returns numbers."""
+    numeric = [name for name, own in design.learnt.types.items() if own.kind == "number"]
+    table = Table.of({name: np.roll(MADE_UP, at) for at, name in enumerate(numeric)})
+    out = []  # on a scale that is like the logarithm, so that one vast value cannot hide the others
+    for node in calls_in(design.parsed):
+        if callable(design.env.get(node.value)):
+            with suppress(Error), held_warnings(), np.errstate(all="ignore"):
+                out.append(np.arcsinh(np.atleast_1d(numbers(design.evaluator(table)(node)))))
+    return out
+
+
+def agree(saved: Sequence[Matrix], found: Sequence[Matrix]) -> bool:
+    """Whether two probes are of one fit."""
+
+    def same(a: Matrix, b: Matrix) -> bool:
+        finite = a[np.isfinite(a)]
+        allowed = PROBE_TOLERANCE * np.ptp(finite) if finite.size else 0
+        return a.shape == b.shape and np.allclose(a, b, ROUNDING, allowed, equal_nan=True)
+
+    return len(saved) == len(found) and all(map(same, saved, found))
 
 
 def save(state: FitState, path: Any, rows: bool) -> None:

@@ -8,9 +8,10 @@ from typing import Any, Generic, NamedTuple, cast
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base import Deferred, Points, T, Vector, warn
+from formulasmooth._base import Deferred, Matrix, Points, T, Vector, warn
 from formulasmooth._families import Family
 from formulasmooth._formula import Design, DesignRows, ModelFrame
+from formulasmooth._numerics import Kernel
 from formulasmooth._report import number, printed
 from formulasmooth._smoothing import Smoother, criteria
 from formulasmooth._smoothing.tuning import Search, TuningChoice
@@ -286,3 +287,31 @@ def basis_state(workings: Workings, coefficients: Coefficients, **given: Any) ->
     """The state of a new fit whose predictor is that of its smoother. ``given`` are its statistics."""
     statistics = statistics_of(workings, **given)
     return state_of(statistics, BasisPredictor(**predictor_fields(statistics, coefficients)))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class DensityPredictor(Predictor):
+    """A kernel density estimate of one or two variables. It holds the rows, as a local smoother does."""
+
+    names: tuple[str, ...]
+    x: Matrix  # a column per variable
+    bounds: Matrix  # the two limits of each variable
+    kernel: Kernel
+    bandwidths: Vector
+    density: Callable[[Matrix], Vector]  # the estimate at points with a column per variable
+    remarks: tuple[str, ...] = ()  # on the choice of bandwidths
+    holds_rows = True
+
+    def probe(self, rows: DesignRows) -> list[Matrix]:
+        return [self.density(rows.coordinates().x)]
+
+    def table_rows(self) -> dict[str, str | float]:
+        widths = zip(self.names, self.bandwidths.tolist(), strict=True)
+        return {"Kernel": self.kernel.name, **{f"Bandwidth of {name}": width for name, width in widths}}
+
+
+@dataclass(frozen=True, eq=False)
+class DensityState(FitState):
+    """A fit that has no response."""
+
+    predictor: DensityPredictor

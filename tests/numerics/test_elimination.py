@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy.linalg import block_diag
 
 import formulasmooth as fs
-from formulasmooth._numerics import cholesky, elimination, products_of, sparsity
+from formulasmooth._numerics import cholesky, elimination, group_columns, products_of
 from formulasmooth._numerics.elimination import cross_products
 from formulasmooth._numerics.group_columns import BlockColumns, GroupColumns
 
@@ -43,10 +43,10 @@ def storage(request, monkeypatch):
         for name, value in {"SMALL_LINK": 0, "SPARSE_SHARE": 1e9, "CHUNK_NUMBERS": 20}.items():
             monkeypatch.setattr(elimination, name, value)
     if request.param.startswith("stages"):
-        monkeypatch.setattr(sparsity, "MANY_COLUMNS", 1)
-        monkeypatch.setattr(sparsity, "SPARSE_SHARE", 1e9)
-        monkeypatch.setattr(sparsity, "DENSE_SHARE", 0 if request.param.endswith("factors") else 1e9)
-        monkeypatch.setattr(sparsity, "DENSE_LINK", 0)
+        monkeypatch.setattr(group_columns, "MANY_COLUMNS", 1)
+        monkeypatch.setattr(group_columns, "SPARSE_SHARE", 1e9)
+        monkeypatch.setattr(group_columns, "DENSE_SHARE", 0 if request.param.endswith("factors") else 1e9)
+        monkeypatch.setattr(group_columns, "DENSE_LINK", 0)
         monkeypatch.setattr(cholesky, "SOLVED_NUMBERS", 100)
     if request.param == "stages alone":
         monkeypatch.setattr(cholesky, "SPARSE_SHARE", 1e9)

@@ -17,7 +17,7 @@ from scipy.special import logit
 from formulasmooth._base import Deferred, Error, Mask, Matrix, Positions, Vector, cached, each
 from formulasmooth._engine import Leverages, LinearPredictor, PenalisedFit, ResponseRows, unless_ones
 from formulasmooth._engine.concave import ridged_cholesky
-from formulasmooth._engine.shared_columns import SharedColumnRows, row_blocks
+from formulasmooth._engine.objective import SharedColumnRows, row_blocks
 from formulasmooth._families.classes import Multinomial, ProportionalOdds
 from formulasmooth._formula import label
 from formulasmooth._models.mixed.equations import MarginalEquations

@@ -19,7 +19,7 @@ from formulasmooth._report.summary import QUARTILE_NAMES
 from formulasmooth._results import Fit
 from formulasmooth._smoothing import recalled
 from formulasmooth._state import Call, Feature, InMemory, Method, NominalFamily, Statistics, in_place
-from formulasmooth._state.density import DensityPredictor, DensityState
+from formulasmooth._state.fit import DensityPredictor, DensityState
 
 LACKS = {
     Feature.ANALYSIS_OF_VARIANCE: "It has no response for terms to explain.",

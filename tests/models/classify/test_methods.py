@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from support import reference, state
 
 import formulasmooth as fs
-from formulasmooth._engine import shared_columns
+from formulasmooth._engine import objective
 from formulasmooth._models.classify import parametric
 
 R = reference("classify")
@@ -51,7 +51,7 @@ def test_logistic_in_blocks_equals_logistic_in_one(monkeypatch):
     data = blobs(0, 700)
     whole = fs.classify("y ~ a + b", data, method="logistic")
     expected = whole.coef, whole.hatvalues
-    monkeypatch.setattr(shared_columns, "BLOCK_NUMBERS", 1)
+    monkeypatch.setattr(objective, "BLOCK_NUMBERS", 1)
     blocked = whole.update()
     assert_allclose(blocked.coef, expected[0], rtol=1e-10)
     assert_allclose(blocked.hatvalues, expected[1], rtol=1e-10)

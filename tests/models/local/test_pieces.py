@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from formulasmooth._base import compiling
-from formulasmooth._models.local import pieces, shared_basis, sums
+from formulasmooth._models.local import shared_basis, sums
 from formulasmooth._models.local.locpoly import TunableLocpoly
 from formulasmooth._models.local.loess import TunableLoess
 from formulasmooth._models.local.window import Box, Window
@@ -30,18 +30,18 @@ def skeletons(monkeypatch):
     monkeypatch.setattr(shared_basis, "TASKS", 8)
     monkeypatch.setattr(shared_basis, "cores", lambda: 1)
     monkeypatch.setattr(shared_basis, "FEWEST_PAIRS", 2**16)
-    monkeypatch.setattr(pieces, "PAIRS_PER_RANK", 100)
+    monkeypatch.setattr(shared_basis, "PAIRS_PER_RANK", 100)
     monkeypatch.setattr(sums, "FEW_PAIRS", 0)
     monkeypatch.setattr(sums, "NARROW", 0)
     monkeypatch.setattr(compiling, "WORTH_COMPILING", np.inf)
-    found, find = [], pieces.KernelMatrix._skeleton
+    found, find = [], shared_basis.KernelMatrix._skeleton
 
     def recorded(*arguments):
         if skeleton := find(*arguments):
             found.append(skeleton)
         return skeleton
 
-    monkeypatch.setattr(pieces.KernelMatrix, "_skeleton", recorded)
+    monkeypatch.setattr(shared_basis.KernelMatrix, "_skeleton", recorded)
     return found
 
 

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import formulasmooth as fs
-from formulasmooth._numerics import BlockColumns, GroupColumns, products, sparsity
+from formulasmooth._numerics import BlockColumns, GroupColumns, group_columns, products
 
 
 def pupils(schools, movers):
@@ -45,7 +45,7 @@ def test_the_fit_is_that_of_the_dense_block_and_is_saved(model, movers, monkeypa
     fit.save(tmp_path / "fit", rows=False)
     how = {"interval": "confidence", "new_levels": True}
     assert_allclose(fs.load(tmp_path / "fit").predict(new, **how), fit.predict(new, **how), rtol=1e-9)
-    monkeypatch.setattr(sparsity, "MANY_COLUMNS", np.inf)
+    monkeypatch.setattr(group_columns, "MANY_COLUMNS", np.inf)
     dense = model(data)
     assert_allclose(got, numbers(dense, new), rtol=1e-5, atol=1e-8)
     assert_allclose(hat, dense.hatvalues, rtol=1e-6)

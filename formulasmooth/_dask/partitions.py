@@ -31,9 +31,8 @@ def _same_source(frame: Any, series: Any) -> bool:
     from dask.dataframe.dask_expr._expr import are_co_aligned
 
     # Dask counts reads of different columns of one dataset as aligned, but may then divide them differently.
-    ours, theirs = (
-        {tokenize(step) for step in each.expr.walk() if not step.dependencies()} for each in (frame, series)
-    )
+    steps = (each.expr.walk() for each in (frame, series))
+    ours, theirs = ({tokenize(step) for step in own if not step.dependencies()} for own in steps)
     return bool(ours & theirs) and are_co_aligned(frame.expr, series.expr)
 
 

@@ -5,7 +5,6 @@ linear predictor. Where the likelihood is not concave, or a step would be too lo
 Levenberg (1944). Where it has no maximum, the steps go on towards its limit until nothing is left to gain.
 """
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -270,7 +269,7 @@ def ascend(start: PenalisedFit, tolerance: float = TOLERANCE) -> tuple[Penalised
         nonlocal last
         change, last = np.linalg.norm(own.step - last), own.step
         if own.gain < CREEPING and change < STEADY * np.linalg.norm(own.step):
-            return own.step * (1 + math.log(own.gain / tolerance))
+            return own.step * (1 + np.log(own.gain / tolerance))
         return own.step
 
     for fit in newton_states(start, evaluate, step, lambda own: own.gain):

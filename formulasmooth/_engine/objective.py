@@ -5,7 +5,6 @@ Säfken 2016, section 3.1). The coefficients are the q effects of any groups, wh
 predictor alone, and then those of the p dense columns.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -166,7 +165,7 @@ class ResponseRows:
         own = self.density(self.predictors(coefficients))
         with np.errstate(all="ignore"):
             deviance, blocks = -2 * float(own.log.sum()), self.dense_information(own.information)
-        if not (math.isfinite(deviance) and np.abs(blocks[0]).max(initial=0) < LARGEST_SUM):
+        if not (np.isfinite(deviance) and np.abs(blocks[0]).max(initial=0) < LARGEST_SUM):
             return None
         products = self.groups and products_of(self.groups, own.information[0, 0])
         return Summed(deviance, self.gradient(own.score), *blocks, products or None)

@@ -4,7 +4,6 @@ The linear predictors are those of the mean, of each of the family's ``parameter
 That is the logit of the chance of a zero that does not come from the family (Lambert 1992; Mullahy 1986).
 """
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -52,7 +51,7 @@ class JointFamily(Family):
     def scale(self) -> float:
         """The dispersion, if the base has one and it is constant and finite, and otherwise 1."""
         first = self.values.get(self.parameters[0].name) if self.parameters else None
-        return 1.0 if not first or math.isinf(first) else self.base.dispersion(first)
+        return 1.0 if not first or np.isinf(first) else self.base.dispersion(first)
 
     @property
     def extra_parameters(self) -> int:

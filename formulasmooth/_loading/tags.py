@@ -158,11 +158,8 @@ def absorbed_solution(*parts: Any) -> AbsorbedSolution:
 
 
 def _has_its_columns(own: AdditivePredictor | LinearClasses) -> bool:
-    return all(
-        term.functions.width == term.columns.stop - term.columns.start
-        and 0 <= term.columns.start <= term.columns.stop <= len(own.estimates)
-        for term in own.terms
-    )
+    spans = ((term.columns.start, term.columns.stop, term.functions.width) for term in own.terms)
+    return all(0 <= start <= stop == start + width <= len(own.estimates) for start, stop, width in spans)
 
 
 def _has_its_levels(own: MixedPredictor) -> bool:

@@ -38,17 +38,17 @@ class DenseCholesky:
 
         Given the columns' own sums of squares, it leaves out those that are redundant.
         """
+        if not len(matrix):
+            return cls(matrix, slice(None), 0)
         if squares is None:
             with threaded_blas(len(matrix) ** 3 / 6):
-                root, failed = (
-                    dpotrf(matrix.T, lower=True, overwrite_a=True) if len(matrix) else (matrix, False)
-                )
+                root, failed = dpotrf(matrix.T, lower=True, overwrite_a=True)
             if failed:
                 raise np.linalg.LinAlgError(NOT_POSITIVE)
             return cls(root, slice(None), len(matrix))
         norms = np.sqrt(np.where(squares > 0, squares, 1.0))
         matrix /= np.outer(norms, norms)
-        if matrix.diagonal().max(initial=0) <= REDUNDANT:  # LAPACK always takes the first pivot
+        if matrix.diagonal().max() <= REDUNDANT:  # LAPACK always takes the first pivot
             return cls(np.empty((0, 0)), slice(0), len(matrix))
         with threaded_blas(len(matrix) ** 3 / 6):
             root, order, rank, _ = dpstrf(matrix.T, tol=REDUNDANT, lower=True, overwrite_a=True)

@@ -29,19 +29,14 @@ def cross_products(columns: BlockColumns, weights: Vector | None = None) -> "Cro
     """``C' W C``. Weights of None are ones."""
     first, *others = columns.groups
     weighted = columns.dense if weights is None else columns.dense * weights[:, None]
-    later = sum(group.size for group in others)
     filled = len(columns) * first.width * sum(group.width for group in others)
-    link = link_of(
-        first, others, weights, weighted, first.size * later > max(SMALL_LINK, filled / SPARSE_SHARE)
-    )
-    return CrossProducts(
-        columns.shapes, first.squares(weights), link, dense_block(others, columns.dense, weights, weighted)
-    )
+    sparse = first.size * sum(group.size for group in others) > max(SMALL_LINK, filled / SPARSE_SHARE)
+    link = link_of(first, others, weights, weighted, sparse)
+    rest = dense_block(others, columns.dense, weights, weighted)
+    return CrossProducts(columns.shapes, first.squares(weights), link, rest)
 
 
-def dense_block(
-    groups: Sequence[GroupColumns], x: Matrix, weights: Vector | None, weighted: Matrix
-) -> Matrix:
+def dense_block(groups: Sequence[GroupColumns], x: Matrix, weights: Any, weighted: Matrix) -> Matrix:
     """The cross-products of some factors and the dense columns X. ``weighted`` is ``W X``."""
     end = sum(group.size for group in groups)
     out = np.zeros((end + x.shape[1],) * 2)
@@ -129,9 +124,8 @@ class CrossProducts:
         A penalty for each of the factors' columns may be zero for those that need none to be determined.
         """
         scales = tuple(np.eye(k) for _, k in self.shapes) if scales is None else tuple(scales)
-        return self.factorise(
-            np.broadcast_to(penalty, sum(map(math.prod, self.shapes))), scales, not np.any(penalty)
-        )
+        penalties = np.broadcast_to(penalty, sum(map(math.prod, self.shapes)))
+        return self.factorise(penalties, scales, singular=not np.any(penalty))
 
     def factorise(self, penalty: Vector, scales: tuple[Matrix, ...], singular: bool) -> "Elimination":
         """``eliminate``, with a penalty for each of the factors' columns."""
@@ -231,9 +225,8 @@ class Elimination:
         """``inv(M) right``, for a vector or a matrix."""
         size, columns = self.link.shape[0], right[:, None] if right.ndim == 1 else right
         top = _by_level(self.own, columns[:size])
-        rest = columns[size:] - _rescale(
-            self.link.T @ top, self.shapes[1:], [own.T for own in self.scales[1:]]
-        )
+        transposed = [scale.T for scale in self.scales[1:]]
+        rest = columns[size:] - _rescale(self.link.T @ top, self.shapes[1:], transposed)
         return self._back_substituted(top, self.rest.solve(rest)).reshape(right.shape)
 
     def root_times(self, right: Matrix) -> Matrix:

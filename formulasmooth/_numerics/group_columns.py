@@ -72,9 +72,8 @@ class Sparsity:
 
     def links(self) -> float:
         """The cells that nested factors would not have, for each level after the first factor's."""
-        extra = sum(
-            cells.shape[1] - a[0] for (a, _), cells in zip(pairs_of(self.shapes), self.cells, strict=True)
-        )
+        pairs = zip(pairs_of(self.shapes), self.cells, strict=True)
+        extra = sum(cells.shape[1] - levels for ((levels, _), _), cells in pairs)
         return extra / sum(levels for levels, _ in self.shapes[1:])
 
     def entries(self) -> list[tuple[Positions, ...]]:
@@ -171,10 +170,10 @@ class GroupColumns(NamedTuple):
         for a in range(self.width):
             left = self.weighted(a, weights)
             for b in range(right.width):
-                known = other is None and b < a
-                out[:, a, b] = (
-                    out[:, b, a] if known else np.bincount(self.codes, right.weighted(b, left), self.levels)
-                )
+                if other is None and b < a:  # the blocks are then symmetric
+                    out[:, a, b] = out[:, b, a]
+                else:
+                    out[:, a, b] = np.bincount(self.codes, right.weighted(b, left), self.levels)
         return out
 
     def take(self, rows: Any) -> "GroupColumns":
@@ -221,9 +220,8 @@ class BlockColumns:
     @cached
     def sparsity(self) -> Sparsity | None:
         """That of the factors' cross-products, if it is worth using."""
-        return (
-            self.like.sparsity if self.like else Sparsity.of(self.shapes, [own.codes for own in self.groups])
-        )
+        codes = [own.codes for own in self.groups]
+        return self.like.sparsity if self.like else Sparsity.of(self.shapes, codes)
 
     def dense_size(self, sparse: bool = True) -> int:
         """The columns that the elimination leaves in dense blocks, with any ``sparse`` factor or without."""

@@ -105,17 +105,13 @@ class Fit:
     def update(self, formula: str | None = None, **changes: Any) -> Self:
         """Fit again, with another formula, other data or other arguments. R: ``update``.
 
+        A dot in the formula stands for that side of the old one. The ``changes`` are ``data``, or any other
+        argument of the model function. In ``zero="~ . + x"`` and the like, the dot is that part's old formula
+        if it had one. ``zero=None`` drops the part.
+
         >>> fit = fs.lm("mpg ~ wt", fs.datasets.load("mtcars"))
         >>> fit.update(". ~ . + hp").formula
         'mpg ~ wt + hp'
-
-        Parameters
-        ----------
-        formula : str, optional
-            A dot stands for that side of the old formula, as in ``". ~ . + z"``.
-        **changes
-            ``data``, or any other argument of the model function. In ``zero="~ . + x"`` and the like, the dot
-            is that part's old formula if it had one. ``zero=None`` drops the part.
         """
         call = self._state.call
         known = signature(call.function).parameters

@@ -1,6 +1,5 @@
 """What fits print alike: a regression's residuals and hat values, and the few lines of ``print(fit)``."""
 
-import math
 import textwrap
 from collections.abc import Iterator
 from typing import cast
@@ -46,7 +45,7 @@ def leverage_summary(state: RegressionState) -> list[Block]:
     if Feature.FITTED_MEAN in state.method.lacks:
         return [Facts(facts, title)]
     loocv, gcv = number(state.statistics.loocv), "" if state.family.is_joint else number(state.statistics.gcv)
-    if math.isnan(state.statistics.loocv):
+    if np.isnan(state.statistics.loocv):
         alone = state.family.is_linear or state.workings.reduce(
             lambda rows: np.isnan(one_minus(rows.observation_hat)).any(), any
         )

@@ -195,14 +195,8 @@ class Tunable(ABC):
 
     The other methods have working defaults. Override ``steps`` if only some values are allowed, such as whole
     numbers, and ``score`` if a fit can be scored without computing it in full. Work that all tuning values
-    share, such as sorting the rows, belongs in ``__init__``.
-
-    Parameters
-    ----------
-    x : ndarray of shape (rows, predictors)
-        The numeric predictors. They are stored as ``self.x``.
-    weights : ndarray of shape (rows,)
-        The positive weight of each row. They are stored as ``self.weights``.
+    share, such as sorting the rows, belongs in ``__init__``. That takes the numeric predictors ``x``, of
+    shape (rows, predictors), and each row's positive ``weights``, and stores them under those names.
 
     Attributes
     ----------

@@ -1,6 +1,5 @@
 """The rows of a fit whose errors have the covariance V, which is taken as known."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -44,7 +43,7 @@ class CorrelatedRows(NormalRows):
         return self.deletions[1] / (edf * sigma**2)
 
     def distribution(self, precision: Vector, change: Matrix | None = None) -> Distribution:
-        errors, sigma = self.likelihood.correlated.errors, math.sqrt(self.weights[0] / precision[0])
+        errors, sigma = self.likelihood.correlated.errors, np.sqrt(self.weights[0] / precision[0])
         means = self.fitted if change is None else self.fitted + change
 
         def draw(rng: np.random.Generator, shape: tuple[int, ...]) -> Matrix:

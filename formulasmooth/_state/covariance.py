@@ -1,6 +1,5 @@
 """Robust covariances: sandwiches for unequal variances, clusters and serial correlation."""
 
-import math
 from typing import Any, NamedTuple, get_args
 
 import numpy as np
@@ -89,7 +88,7 @@ def _heteroskedastic(equations: Equations, kind: str) -> Matrix:
     def of_part(part: InMemory) -> Matrix:
         scores = equations.scores(part)
         if kind in ("HC0", "HC1"):
-            return scores.triangle() * (math.sqrt(state.n / equations.df_residual) if kind == "HC1" else 1)
+            return scores.triangle() * (np.sqrt(state.n / equations.df_residual) if kind == "HC1" else 1)
         if scores.hat is None:
             raise Error(
                 f"{kind} corrects a residual for the share of it that least squares takes away, and a row "

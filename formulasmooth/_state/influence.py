@@ -1,6 +1,5 @@
 """How much each row matters to a regression."""
 
-import math
 from typing import Any, cast
 
 import numpy as np
@@ -21,7 +20,7 @@ def influence_table(state: RegressionState, rows: FittedRows) -> pd.DataFrame:
     deleted = _deleted_sigma(state, rows) if state.method.unpenalised else None
     if deleted is not None:
         student = influence.rstudent(rows.deviance_residuals, rows.hat, deleted)
-        sigma = math.sqrt(criteria.ratio(state.deviance, state.df_residual))
+        sigma = np.sqrt(criteria.ratio(state.deviance, state.df_residual))
         measures["rstudent"] = student if state.method.additive_errors else _williams(state, rows, deleted)
         measures["dffits"] = influence.dffits(student, rows.hat)
         measures["covratio"] = influence.covratio(rows.hat, deleted, sigma or np.nan, state.edf)

@@ -1,6 +1,5 @@
 """Warnings about rows at which a fit is undefined, undetermined or wildly variable."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -56,7 +55,7 @@ def warn_if_exploding(
     which = "; rows ".join(f"{listing(index[at])} {why}" for why, at in reasons.items() if len(at))
     warn(
         f"The smoother's weights explode: rows {which}. The fit there is up to "
-        f"{math.sqrt(np.nanmax(squares)):.3g} times as noisy as one observation. "
+        f"{np.sqrt(np.nanmax(squares)):.3g} times as noisy as one observation. "
         "Do not rely on it; smooth more widely or with a lower degree, or stay near the data."
     )
 

@@ -18,16 +18,12 @@ def explore(fit: Any, *, ax: Any = None) -> "Explorer":
     The mouse needs an interactive backend: call ``plt.show()`` in a script, or use ``%matplotlib widget``.
     The result's ``fit`` and ``data`` follow the points, and its ``ax`` and ``hat_ax`` are the two plots.
 
+    ``fit`` is a regression on one numeric column and any factors, with at most 2,000 rows. ``ax`` is an Axes
+    for the fit, or a pair with one for the hat values too. By default, a new figure has both.
+
     >>> view = fs.explore(fs.lm("dist ~ speed", fs.datasets.load("cars")))
     >>> view.fit.nobs, list(view.data)
     (50, ['speed', 'dist'])
-
-    Parameters
-    ----------
-    fit
-        A regression on one numeric column and any factors, with at most 2,000 rows.
-    ax : Axes or pair of Axes, optional
-        For the fit, and for the hat values. By default, a new figure has both.
     """
     [state] = require_fits("explore", [fit])
     if state.design.response is None or state.predictor.labels:

@@ -12,20 +12,15 @@ from formulasmooth._formula import model_frame
 def model_matrix(formula: str, data: Any, *, env: Mapping[str, Any] | None = None) -> pd.DataFrame:
     """The model matrix that a formula makes of the data. R: ``model.matrix``.
 
-    It has a column for each coefficient, under R's name for it, on the labels of the complete rows.
+    It has a column for each coefficient, under R's name for it, on the labels of the complete rows. The
+    formula needs no response, but rows where one is missing are left out, as in a fit. ``data`` and ``env``
+    are as for ``lm``, but in memory.
 
     >>> fs.model_matrix("~ x + g", {"x": [1, 2, 3], "g": ["a", "b", "a"]})
        (Intercept)    x   gb
     0          1.0  1.0  0.0
     1          1.0  2.0  1.0
     2          1.0  3.0  0.0
-
-    Parameters
-    ----------
-    formula : str
-        With or without a response. Rows where the response is missing are left out, as in a fit.
-    data, env
-        As for ``lm``, but in memory.
     """
     rows = model_frame(formula, data, env=env, response="ignored").rows
     n, p = rows.shape

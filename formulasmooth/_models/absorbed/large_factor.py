@@ -4,7 +4,6 @@ The coefficients, their errors, the hat values and the predictions then cost no 
 rows. The dense matrices of all the columns are made only if a tool asks for them.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self, cast
@@ -151,7 +150,7 @@ class FactorPredictor(BasisPredictor):
             coefficients=reported,
             shift=coding.shift,
             estimates=estimates,
-            covariance=Deferred(lambda: math.sqrt(dispersion) * coding.root),
+            covariance=Deferred(lambda: np.sqrt(dispersion) * coding.root),
             df=df,
             directions=directions,
             coding=coding,
@@ -237,10 +236,8 @@ class FactorLeastSquares(LeastSquares):
         self.response = quick.response
         self.factor = LazyFactor(source)
         totals = quick.absorber.columns.groups[0].sums(quick.absorber.weights)[:, 0]
-        totals[totals == 0] = np.inf
-        self.coding = FactorCoding(
-            points.factor, points.positions, self.factor.shift, totals, quick.solved, sides
-        )
+        shift, totals = self.factor.shift, np.where(totals > 0, totals, np.inf)
+        self.coding = FactorCoding(points.factor, points.positions, shift, totals, quick.solved, sides)
         self.estimates = self.coding.placed(quick.solved.effects, quick.solved.estimates)
 
     @cached

@@ -30,7 +30,7 @@ from formulasmooth._state.generalised import GlmLikelihood
 # Rounding hides the step once the separated rows' weights have fallen to about the square of it.
 RAY_ERROR = 1e-5
 RAY_MOVE = 1e-2  # the rows that such a step moves by more than this share are the separated ones
-FIRST_ROWS = 1000
+FIRST_ROWS = 1000  # so many are usually enough to show that a step does not separate
 FISHER_STEPS = 4  # in the effects, before Newton's steps, each of which takes a second factorisation
 
 
@@ -231,9 +231,7 @@ class ProfiledScoring(Scoring):
 
     def refuse_ray(self, step: Vector, residuals: Vector, by_factors: bool) -> None:
         """Raise ``SeparatedRows`` if this step of the linear predictor improves some rows and harms none."""
-        harm = np.abs(step[:FIRST_ROWS][self.side[:FIRST_ROWS] == 0]).max(
-            initial=0
-        )  # this settles most steps
+        harm = np.abs(step[:FIRST_ROWS][self.side[:FIRST_ROWS] == 0]).max(initial=0)
         if harm > RAY_ERROR * max(step.max(), -step.min()) or not self.side.any():
             return
         moves = np.where(self.side, self.side * step, -np.abs(step))

@@ -74,9 +74,8 @@ class AbsorbedSolution:
 
     def without_effect(self, columns: BlockColumns) -> Mask:
         """Whether each point has a level all of whose rows were dropped."""
-        return ~np.all(
-            [used[own.codes, 0] for used, own in zip(self.used, columns.groups, strict=True)], axis=0
-        )
+        pairs = zip(self.used, columns.groups, strict=True)
+        return ~np.all([used[own.codes, 0] for used, own in pairs], axis=0)
 
     def variances(self, x: Matrix, columns: BlockColumns) -> Vector:
         """The variance of the fit at points with these residuals and these dummies."""
@@ -179,12 +178,8 @@ class AbsorbedSmoother(Smoother):
 
         There are none if the only relations are those of the constant that the factors share.
         """
-        most = (
-            sum(used[:, 0].sum() * used.shape[1] - 1 for used in self.absorber.used)
-            + 1
-            + self.reduced.x.shape[1]
-        )
-        if self.absorber.rank + self.slopes.solution.rank == most:
+        levels = sum(used[:, 0].sum() * used.shape[1] - 1 for used in self.absorber.used)
+        if self.absorber.rank + self.slopes.solution.rank == 1 + levels + self.reduced.x.shape[1]:
             return None
         rng, reduced = np.random.default_rng(0), self.reduced
         effects, coefficients = rng.normal(size=sum(self.absorber.sizes)), np.zeros(reduced.x.shape[1])

@@ -136,17 +136,12 @@ class ClassifierFit(Fit):
         """The likeliest class of each row. A tie goes to the class that is first in ``classes``.
 
         Labels have the response's own type and the index of ``new``, and are missing where a predictor is.
+        With two classes, the second is chosen where its probability is above ``threshold``, which by default
+        is 0.5. The other arguments are those of ``predict_proba``.
 
         >>> fit = fs.classify("am ~ wt", fs.datasets.load("mtcars"), method="logistic")
         >>> fit.predict({"wt": [2.5, 3.2]}).tolist(), fit.predict({"wt": [3.2]}, threshold=0.2).tolist()
         ([1, 0], [1])
-
-        Parameters
-        ----------
-        new, random, new_levels
-            As for ``predict_proba``.
-        threshold : float, optional
-            With two classes, choose the second where its probability is above this, and not above 0.5.
         """
         scores, index = self._state.scores(new, random, new_levels)
         return self._state.labels.decode(self._harden(scores, threshold), index, "predicted")
@@ -173,13 +168,8 @@ class ClassifierFit(Fit):
     def confusion_matrix(self, new: Any = None, *, threshold: float | None = None) -> pd.DataFrame:
         """Counts of rows by actual class (down) and predicted class (across).
 
-        Parameters
-        ----------
-        new : DataFrame, optional
-            Rows with the response and the predictors. By default the rows of the fit, which count by weight.
-            A group that the fit did not have has no random effect.
-        threshold : float, optional
-            As for ``predict``.
+        ``new`` has the response and the predictors. By default the rows are the fit's, which count by weight.
+        A group that the fit did not have has no random effect. ``threshold`` is as for ``predict``.
         """
         state, labels = self._state, self._state.labels
         if new is None:

@@ -201,17 +201,13 @@ class AdditiveFit(BasisFit):
         that of all residuals. If it is below 1 with a small ``p_value``, and ``edf`` is near ``max_edf``,
         raise ``k``. A random effect of a factor has no neighbours, and gets NaN.
 
+        The p-value comes from so many ``draws``, each a shuffle of the residuals. ``seed`` fixes those, and
+        the sample that stands for more than 5,000 rows.
+
         >>> fs.gam("accel ~ s(times, k=4)", fs.datasets.load("mcycle")).basis_check().round(1)
                   max_edf  edf  k_index  p_value
         term
         s(times)        3  3.0      0.4      0.0
-
-        Parameters
-        ----------
-        draws : int
-            The number of times that the residuals are shuffled, for the p-value.
-        seed : int
-            It fixes the shuffles, and the sample that stands for more than 5,000 rows.
         """
         return printed(basis_check(self._state, draws, seed))
 

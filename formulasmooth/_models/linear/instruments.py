@@ -164,9 +164,8 @@ class TwoStages:
         if self.reduced is not None:
             own = self.reduced._replace(x=points, y=response[:, None], centre=factor.shift, factor=factor)
             whole = AbsorbedSmoother(points, weights, response, own, solution)
-            workings = replace(
-                workings, method=absorbing(LEAST_SQUARES), smoother=whole, of_coefficients=basis
-            )
+            method = absorbing(LEAST_SQUARES)
+            workings = replace(workings, method=method, smoother=whole, of_coefficients=basis)
         estimates = np.where(basis.root.any(axis=1), basis.estimates, np.nan)
         return basis_state(workings, Coefficients([""] * len(estimates), estimates), **totals)
 

@@ -144,9 +144,7 @@ class SiteSums:
         size = min(max(-(-len(targets.x) // cores()), SMALLEST_BLOCK), LARGEST_BLOCK)
         parts = blocks(len(targets.x), size)
         fill: Callable[..., object] = self._compiled_fits if self.nodes else self._pair_fits
-        if not (
-            self.nodes or self._takes_pairs(window, targets.x)
-        ):  # These fits divide the targets themselves.
+        if not (self.nodes or self._takes_pairs(window, targets.x)):  # These divide the targets themselves.
             fill, parts = self._nearby_fits, [slice(0, len(targets.x))]
 
         def fit(block: slice) -> R:

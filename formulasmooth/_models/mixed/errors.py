@@ -86,10 +86,8 @@ def _with_intercepts(rows: DesignRows) -> list[Positions]:
     design = rows.design
     alone = [{*term.variables} for term in design.terms] + [{*own.variables} for own in design.random_smooths]
     groups = (*design.absorbed, *(term.grouping for term in design.random if term.intercept))
-    return [
-        *(rows.values[own.name] for own in design.factors if {own.name} in alone),
-        *map(rows.codes, groups),
-    ]
+    fixed = [rows.values[own.name] for own in design.factors if {own.name} in alone]
+    return [*fixed, *map(rows.codes, groups)]
 
 
 def error_statistics(errors: ErrorCovariance, choices: Mapping[str, Any]) -> dict[str, Any]:

@@ -104,14 +104,9 @@ class SurvivalCurves(Fit):
     def survival(self, times: Any = None, *, level: float = 0.95) -> pd.DataFrame:
         """The chance of no event by each time. R: ``summary(fit, times)``.
 
-        The columns are ``time``, ``at_risk``, ``estimate``, ``std_error``, ``lower`` and ``upper``.
-
-        Parameters
-        ----------
-        times : number or list, optional
-            By default, those of each group's events. After its follow-up ends, a curve is NaN unless it is 0.
-        level : float
-            The coverage of the limits, which are made on the log scale from Greenwood's errors.
+        The columns are ``time``, ``at_risk``, ``estimate``, ``std_error``, ``lower`` and ``upper``. The
+        limits have the coverage ``level``, and are made on the log scale from Greenwood's errors. By default
+        the ``times`` are those of each group's events. After its follow-up, a curve is NaN unless it is 0.
         """
         own, blocks = self._estimate, []
         for group, (curve, at) in enumerate(zip(own.curves, self._times(times), strict=True)):

@@ -122,15 +122,12 @@ def concurvity(fit: BasisFit, full: bool = True) -> pd.DataFrame:
     the first ordinary column. ``worst`` is the largest share of any function in the term's basis,
     ``observed`` is that of the fitted one, and ``estimate`` is the share of the basis as a whole.
 
+    Each term of a ``gam`` is compared with all the others together or, with ``full=False``, with each in
+    turn.
+
     >>> fit = fs.gam("mpg ~ s(wt, k=5) + s(disp, k=5)", fs.datasets.load("mtcars"))
     >>> fs.concurvity(fit)["worst"].round(2).to_dict()
     {'para': 0.0, 's(wt)': 0.93, 's(disp)': 0.93}
-
-    Parameters
-    ----------
-    fit : AdditiveFit
-    full : bool
-        Compare each term with all the others together. If False, compare it with each in turn.
     """
     state = cast(RegressionState, require_fits("concurvity", [fit])[0])
     if not (state.coefficients and state.coefficients.smooths):

@@ -1,6 +1,5 @@
 """Differences between marginal means, with p-values and limits that allow for making several."""
 
-import math
 from collections.abc import Mapping, Sequence
 from itertools import product
 from typing import Any, Literal, Unpack
@@ -227,7 +226,7 @@ def _adjusted(
     if count <= 1 or adjust == "none":
         return p, stdtrit(df, 0.5 + level / 2)
     if adjust in ("tukey", "mvt"):
-        means = (1 + math.sqrt(1 + 8 * count)) / 2  # so many means have this many pairs
+        means = (1 + np.sqrt(1 + 8 * count)) / 2  # so many means have this many pairs
         largest = largest_pair(means) if covariance is None else largest_t(_correlation(covariance))
         return largest.upper_tail(np.abs(statistic), df), largest.critical_value(level, df)
     if adjust == "sidak":

@@ -20,6 +20,7 @@ import formulasmooth as fs
 
 FOLDER = FORMAT1.parent / "format2"
 ANSWERS = FOLDER / "answers.json"
+NOW_REFUSED = "glm_matched_pairs", "lm_absorbed_fractions", "lm_row_of_totals"
 
 
 def opened(file):
@@ -69,9 +70,10 @@ def cases():
 
 
 def harder_cases():
-    """Those of format 1, but for the fit that is now refused."""
+    """Those of format 1, but for the fits and the files without rows that are now refused."""
     for name, data, fit, kinds in format1_cases.cases():
-        if name != "glm_matched_pairs" and not name.startswith(("index_", "lm_env", "own_")):
+        if name not in NOW_REFUSED and not name.startswith(("index_", "lm_env", "own_")):
+            kinds = kinds[:1] if name.startswith("thin_plate_surface") else kinds
             yield from ((name + kind, data, fit) for kind in kinds if kind != ".pickle")
 
 

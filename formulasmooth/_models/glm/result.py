@@ -19,7 +19,7 @@ from formulasmooth._models.joint.rows import JointLikelihood
 from formulasmooth._report import Block, Text, counted, printed, together
 from formulasmooth._report.numbers import DIGITS
 from formulasmooth._results import GLANCE, BasisFit, Undefined, basis
-from formulasmooth._results.basis import as_ratios
+from formulasmooth._results.coefficients import as_ratios
 from formulasmooth._state import CovarianceChoice, Estimates, FittedRows, RegressionState, Workings
 from formulasmooth._state.generalised import GlmLikelihood
 

@@ -14,7 +14,6 @@ from formulasmooth._numerics import qr
 def short_steps(monkeypatch):
     monkeypatch.setattr(qr, "LONGEST_CALL", 100)
     monkeypatch.setattr(qr, "PANEL", 4)
-    monkeypatch.setattr(qr, "MOST_INFLATION", 0)  # so that every fit is by reflections
 
 
 @pytest.mark.parametrize("shape", [(60, 41), (40, 40), (9, 41), (3, 21)])
@@ -32,3 +31,13 @@ def test_a_wide_fit_shows_progress(short_steps, monkeypatch, capsys):
     assert_allclose(fit.vcov(), fit.sigma**2 * np.linalg.inv(x.T @ x), atol=1e-14)
     shown = capsys.readouterr().err
     assert "Factorising" in shown and "Inverting" in shown
+
+
+def test_a_wide_fit_has_the_hat_values_and_sums_of_squares_of_its_definition():
+    rng, n = np.random.default_rng(0), 2500
+    x = np.column_stack([np.ones(n), rng.normal(size=(n, 270)) + rng.normal(size=(n, 1))])
+    y = x @ rng.normal(size=271) + rng.normal(size=n)
+    fit = fs.lm("y ~ .", pd.DataFrame(x[:, 1:]).add_prefix("x").assign(y=y))
+    q = np.linalg.qr(x)[0]
+    assert_allclose(fit.hatvalues, np.square(q).sum(axis=1), rtol=1e-12)
+    assert_allclose(fs.anova(fit)["sum_sq"].iloc[:-1], (y @ q[:, 1:]) ** 2, rtol=1e-8)

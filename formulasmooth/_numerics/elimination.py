@@ -9,13 +9,12 @@ blocked Cholesky factorization".
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 import scipy
 
-from formulasmooth._base import Matrix, Vector, blocks, cached, each
+from formulasmooth._base import Matrix, Vector, blocks, cached
 from formulasmooth._numerics.cholesky import REDUNDANT, SPARSE_SHARE, DenseCholesky
 from formulasmooth._numerics.group_columns import BlockColumns, GroupColumns, spans_of, split
 
@@ -302,9 +301,8 @@ class Elimination:
             if part.stop - part.start < first.levels:
                 order = np.argsort(first.codes) if order is None else order
                 pieces = [order[slice(*np.searchsorted(first.codes, [part.start, part.stop], sorter=order))]]
-            variances = each(partial(self._variances, *tables), [rows[which] for which in pieces], "Leverage")
-            for which, values in zip(pieces, variances, strict=True):
-                out[which] = values
+            for which in pieces:
+                out[which] = self._variances(*tables, rows[which])
         return out
 
     def _variances(self, start: int, own: Matrix, across: Matrix, rows: BlockColumns) -> Vector:

@@ -10,7 +10,7 @@ from typing import cast
 
 import numpy as np
 
-from formulasmooth._base import Error, Mask, Matrix, Positions, Vector, cached, dot, each, listing
+from formulasmooth._base import Error, Mask, Matrix, Positions, Vector, cached, dot, listing
 from formulasmooth._engine import Estimate, GlmProblem, Iterate, NotConverged, Scoring, Summed, irls, maximise
 from formulasmooth._engine.maximum import newton_states
 from formulasmooth._engine.rows import LARGEST_SUM, Blocks, HeldRows, RowPass, Submatrix
@@ -157,7 +157,7 @@ class ProfiledScoring(Scoring):
             weights[rows], residuals[rows] = self.weights[rows] * information, score / information
             return dot(self.weights[rows], deviances)
 
-        deviance = sum(each(of_block, self.held.x.parts))
+        deviance = sum(map(of_block, self.held.x.parts))
         if not (deviance < LARGEST_SUM and 1 / LARGEST_SUM < weights.min() <= weights.max() < LARGEST_SUM):
             return None
         return Effects(eta, deviance, residuals, weights, Absorber(self.columns, weights))

@@ -3,6 +3,7 @@
 import argparse
 import itertools
 import pickle
+import re
 import tempfile
 import time
 import tracemalloc
@@ -67,6 +68,7 @@ MODELS: dict[str, tuple[str, dict[str, Any], dict[str, Any] | None]] = {
 }
 CURVES = ("knn", "locpoly", "loess", "smooth_spline")
 SHAPES = ("even", "skewed", "tied", "levels")
+SPECIAL = ("pupil", "visit", "v", "share", "time", "event")  # columns that only a few models use
 DRAWS = 20  # of the bootstrap, whose time is in proportion to them
 FORMULAS = itertools.count()
 
@@ -97,6 +99,12 @@ def wave(n: int, seed: int = 0, shape: str = "even") -> pd.DataFrame:
         time=time,
         event=(rng.random(n) < 0.7).astype(int),
     )
+
+
+def narrow_wave(model: str, n: int) -> pd.DataFrame:
+    """``wave``, without the special columns that a model's text does not name, as a fit copies them all."""
+    named = re.findall(r"\w+", model)
+    return wave(n).drop(columns=[column for column in SPECIAL if column not in named])
 
 
 def unseen(formula: str) -> str:
@@ -222,7 +230,7 @@ def scaling(names: list[str], n: int) -> None:
     row(*["---"] * 5)
     for name in names:
         formula, fixed, _ = MODELS[name]
-        make, label = wave, name
+        make, label = partial(narrow_wave, f"{formula} {fixed}"), name
         if name == "lm":
             make, formula = partial(linear.table, numeric=10, levels=20), linear.formula(10)
             label = "lm, 31 columns (a model matrix is 248 bytes a row)"

@@ -214,8 +214,9 @@ def remedy(name: str, known: Collection[str]) -> str:
         return f" Use {found}."
     if usable := [each for each in found if each in known]:
         return f" Use {usable[0]} instead."
-    near = get_close_matches(name, known, 1, 0.75)
-    return f" Did you mean {near[0]}?" if near else ""
+    bare = {each.removeprefix("fs."): each for each in known}  # a shared prefix makes any two names alike
+    near = get_close_matches(name.removeprefix("fs."), bare, 1, 0.75)
+    return f" Did you mean {bare[near[0]]}?" if near else ""
 
 
 def require_known(owner: str, given: Iterable[str], known: Collection[str], noun: str = "argument") -> None:

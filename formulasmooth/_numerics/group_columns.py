@@ -14,9 +14,7 @@ from formulasmooth._numerics.cholesky import MOST_PAIRS, SPARSE_SHARE, Pattern
 
 MANY_COLUMNS = 120  # with fewer after the first factor's, their dense block is quicker than sparse products
 DENSE_LINK = 1  # so it is if the first factor's table with them has no more entries than this for each row
-DENSE_SHARE = (
-    0.05  # a last factor is best held dense if the rows could fill so much of its table with the first
-)
+DENSE_SHARE = 0.05  # a last factor is held dense if the rows could fill so much of its table with the first
 DENSE_COPIES = 6  # of the dense block: the products, their scaled copy, the factor, its inverse and scratch
 NARROW = 8  # so few columns are quicker to add up one at a time than by a sparse product
 FIRST_ROWS = 2000  # so many rows are usually enough to show that two factors are crossed

@@ -120,3 +120,10 @@ def test_the_types_of_choices_list_what_is_implemented(choices, known):
 def test_a_stratum_is_sent_to_lmer():
     with pytest.raises(fs.Error, match="fs.lmer"):
         fs.lm("mpg ~ wt + Error(cyl)", CARS)
+
+
+@pytest.mark.parametrize(("name", "advice"), [("cld", ""), ("mars", ""), ("lmerr", " Did you mean fs.lmer?")])
+def test_a_near_spelling_is_judged_without_the_packages_prefix(name, advice):
+    with pytest.raises(fs.Error) as raised:
+        getattr(fs, name)
+    assert str(raised.value) == f"formulasmooth has no {name!r}.{advice}"

@@ -94,3 +94,8 @@ def test_a_lasso_stands_beside_other_fits_without_errors_or_stars():
     assert "(2) none" in str(table) and "Standard errors" not in str(fs.coef_table(lasso))
     with pytest.raises(fs.Error, match="has no standard errors"):
         fs.coef_table(lasso, cov="HC3")
+
+
+def test_a_quantile_fits_errors_are_not_called_classical():
+    table = fs.coef_table(fs.rq("mpg ~ wt", fs.datasets.load("mtcars")))
+    assert "Standard errors in parentheses: Hendricks-Koenker." in str(table)

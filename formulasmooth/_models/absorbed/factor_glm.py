@@ -79,9 +79,8 @@ def glm_by_elimination(source: InMemory, problem: GlmProblem) -> RegressionState
     last = estimate.state.sums.collect()
     y, weights = (estimate.on_all_rows(own, 0.0) for own in (last.eta + last.residuals, last.weights))
     working = InMemory(source.call, replace(source.frame, y=y, weights=weights, weighted=True))
-    if (
-        smoother := large_factor.factor_least_squares(working, points, sides if separation else None)
-    ) is None:
+    smoother = large_factor.factor_least_squares(working, points, sides if separation else None)
+    if smoother is None:
         return None
     likelihood = FactorLikelihood(replace(problem, family=found.family), estimate, points)
     workings = workings_of(source, MAXIMUM_LIKELIHOOD, smoother, likelihood=likelihood)

@@ -124,7 +124,7 @@ def method_of(call: Call) -> Method:
     """What the shared code must know of this call of ``rq``."""
     tau = float(call.options["tau"])
     common = Method(linear=False, test=TermTest.WALD, equations=QuantileEquations, plots=_plots, lacks=LACKS)
-    return replace(common, loss=CheckLoss(tau), estimand=f"{tau:g} quantile")
+    return replace(common, loss=CheckLoss(tau), estimand=f"{tau:g} quantile", errors="Hendricks-Koenker")
 
 
 def quantile_state(source: InMemory, plain: LeastSquares, tau: float) -> RegressionState:

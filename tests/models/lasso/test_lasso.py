@@ -155,7 +155,7 @@ def test_a_path_with_kept_factors_and_weights_equals_each_penalty_alone(family, 
     rng = np.random.default_rng(0)
     x = rng.standard_t(3, (n, p)).round(1) + rng.normal(size=(n, 1))
     x[:, 1] = x[:, 0]
-    y = rng.poisson(np.exp(np.tanh(x[:, 0] - x[:, 2]) * 2)).clip(max=1 if family == "binomial" else None)
+    y = rng.poisson(np.exp(np.tanh(x[:, 0] - x[:, 2]) * 2)).clip(max=1 if family == "binomial" else 99)
     rows = LassoRows(x, y.astype(float), rng.lognormal(size=n), rng.normal(size=n) / 4)
     net = ElasticNet(rows, family_named(family), alpha, True)
 

@@ -49,7 +49,9 @@ def test_the_manuals_example_runs_on_workers(capsys):
     page, scope = (ROOT / "docs/ecosystem.md").read_text("utf-8"), {}
     exec(re.search(r"## Dask\n.*?```python\n(.*?)```", page, re.DOTALL)[1], scope)
     expected = fs.lm(scope["fit"].formula, scope["penguins"])
-    assert capsys.readouterr().out.startswith(f"{expected.summary(cov='HC3')}\n")
+    summary, largest = capsys.readouterr().out.removesuffix("\n").rsplit("\n", 1)
+    assert summary == str(expected.summary(cov="HC3"))
+    assert float(largest) == pytest.approx(expected.residuals.abs().max(), rel=1e-10)
 
 
 def test_a_refusal_in_a_worker_reaches_the_user(stored):

@@ -51,6 +51,7 @@ def storage(request, monkeypatch):
     if request.param == "stages alone":
         monkeypatch.setattr(cholesky, "SPARSE_SHARE", 1e9)
         monkeypatch.setattr(cholesky, "LEAST_SAVING", 1)
+    return request.param
 
 
 @pytest.mark.parametrize("p", [0, 3])
@@ -89,7 +90,6 @@ def assert_is_the_dense_solution(columns, rng):
     assert_allclose(
         found.unit_variances(new), (formed(new) @ t @ np.linalg.solve(m, (formed(new) @ t).T)).diagonal()
     )
-    return found
 
 
 @pytest.mark.parametrize("nested", [False, True])
@@ -124,7 +124,10 @@ def test_nearly_nested_factors_give_the_dense_solution(k, p, third, movers, stor
     inner, groups = columns.groups[0].codes, list(columns.groups)
     for j in (1, 2) if third == "nested" else (1,):
         groups[j].codes[movers:] = inner[movers:] % groups[j].levels
-    assert_is_the_dense_solution(BlockColumns(tuple(groups), columns.dense), rng)
+    columns = BlockColumns(tuple(groups), columns.dense)
+    assert_is_the_dense_solution(columns, rng)
+    if storage == "stages alone" and not movers:
+        assert columns.dense_size() == p
 
 
 def linked(kind, rng, schools=900):

@@ -231,5 +231,5 @@ def test_two_huge_factors_need_no_dense_block(monkeypatch):
     fit = fs.lm("y ~ x | a + b", d.assign(y=2 * d.x + np.sin(d.a) + np.cos(d.b)))
     assert_allclose(fit.coef, 2)
     assert "Hat values are left out" in str(fit.summary(cluster="a"))
-    with pytest.raises(fs.Error, match="dense block of .* needs .* GB"):
+    with pytest.raises(fs.Error, match=r"dense block of [\d,]+ columns outside .* needs .* GB"):
         _ = fit.hatvalues

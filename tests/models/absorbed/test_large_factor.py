@@ -100,6 +100,13 @@ def test_an_eliminated_glm_equals_the_ordinary_one(monkeypatch, tmp_path, formul
     assert str(pickle.loads(pickle.dumps(fit)).summary()) == str(fit.summary())
 
 
+def test_a_glm_with_a_level_of_zeros_still_reports_its_separation(monkeypatch):
+    monkeypatch.setattr(large_factor, "MANY_LEVELS", 20)
+    with pytest.warns(fs.FitWarning, match="separation"):
+        fit = fs.glm("I(k * (id != 7)) ~ x + factor(id)", COUNTS, "poisson")
+    assert fit.coef["factor(id)7"] == -np.inf
+
+
 @pytest.mark.filterwarnings("ignore::formulasmooth.FitWarning")
 @pytest.mark.parametrize(
     ("formula", "family"),

@@ -117,7 +117,7 @@ def test_each_groups_curve_has_its_own_effects_and_none_of_a_crossed_factor():
 
 def test_a_dense_block_beyond_memory_is_refused():
     a, b = np.random.default_rng(0).integers([100_000, 60_000], size=(600_000, 2)).T
-    with pytest.raises(fs.Error, match=r"dense block of \d\d,\d{3} columns.*Drop or coarsen"):
+    with pytest.raises(fs.Error, match=r"dense block of 56,201 columns.*Drop or coarsen"):
         fs.lmer("y ~ 0 + (1 | a) + (1 | b)", {"y": np.sin(a + b), "a": a, "b": b})
 
 

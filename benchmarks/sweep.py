@@ -155,10 +155,8 @@ def tools(one: pd.DataFrame, new: pd.DataFrame) -> dict[str, Callable[[Any], obj
 def calls(name: str, n: int, shape: str) -> tuple[Callable[[], Any], dict[str, Callable[[Any], object]]]:
     """How to fit a model on n rows, and each call to time on a fresh fit."""
     (formula, fixed, tuned), data = MODELS[name], wave(n, shape=shape)
-    model, new = (
-        getattr(fs, name.split()[0]),
-        wave(n, 1, shape).assign(site=data["site"], pupil=data["pupil"]),
-    )
+    model = getattr(fs, name.split()[0])
+    new = wave(n, 1, shape).assign(site=data["site"], pupil=data["pupil"])
 
     def fit(text: str = formula, **more: Any) -> Any:
         return model(unseen(text), data, **(fixed | more))

@@ -6,9 +6,8 @@ import tempfile
 from importlib.util import find_spec
 
 os.environ["MPLBACKEND"] = "Agg"
-os.environ["FORMULASMOOTH_WAIT_FOR_COMPILER"] = (
-    "1"  # The path that a test takes must not depend on the cache.
-)
+# The path that a test takes must not depend on the cache.
+os.environ["FORMULASMOOTH_WAIT_FOR_COMPILER"] = "1"
 # tqdm reads these when it is imported, and the tests of the progress bar need its defaults.
 for name in [name for name in os.environ if name.startswith("TQDM_")]:
     del os.environ[name]

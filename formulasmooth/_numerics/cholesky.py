@@ -20,7 +20,7 @@ REDUNDANT = 1e-10  # a column is redundant if the others leave less than this sh
 SPARSE_SHARE = 0.05  # a sparse product costs some 400 times as much for each pair of entries as BLAS does
 MOST_PAIRS = 64  # for each entry of a sparse matrix, so that the table of their pairs stays linear in them
 LEAST_SAVING = 1e6  # a stage is worth its overhead if it saves the dense block so many multiplications
-SOLVED_NUMBERS = 2**22  # entries of the inverse's columns that are held at once
+SOLVED_NUMBERS = 2**22  # entries that a substitution holds at once, for the dense block's columns
 NOT_POSITIVE = "The penalised cross-products are not positive definite."
 
 

@@ -40,9 +40,8 @@ def dense_block(groups: Sequence[GroupColumns], x: Matrix, weights: Any, weighte
     end = sum(group.size for group in groups)
     out = np.zeros((end + x.shape[1],) * 2)
     out[end:, end:] = x.T @ weighted
-    for j, (group, own) in enumerate(
-        zip(groups, spans_of([(g.levels, g.width) for g in groups]), strict=True)
-    ):
+    spans = spans_of([(group.levels, group.width) for group in groups])
+    for j, (group, own) in enumerate(zip(groups, spans, strict=True)):
         at = np.arange(own.start, own.stop).reshape(group.levels, group.width)
         out[at[:, :, None], at[:, None, :]] = group.squares(weights)
         out[own, own.stop :] = link_of(group, groups[j + 1 :], weights, weighted)
@@ -308,10 +307,8 @@ class Elimination:
     def _variances(self, start: int, own: Matrix, across: Matrix, rows: BlockColumns) -> Vector:
         """Those of rows whose first levels have these blocks of the covariance, from the level ``start``."""
         (first, *others), dense = rows.groups, rows.dense
-        first, entries = (
-            first._replace(codes=first.codes - start),
-            BlockColumns(tuple(others), dense).grouped(),
-        )
+        first = first._replace(codes=first.codes - start)
+        entries = BlockColumns(tuple(others), dense).grouped()
         out, end = quadratic_forms(entries, dense, self.rest_covariance), self.rest.size - dense.shape[1]
         for a in range(first.width):
             total = first.times(own[:, a])

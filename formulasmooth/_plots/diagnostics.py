@@ -221,7 +221,7 @@ def plot_autocorrelation(
 ) -> Any:
     """Within the series ``by``, in the order of ``x``. By default they are the fit's, or else the rows."""
     source, rows = state.source.collect(), state.rows
-    series, drawn = Series(np.zeros(state.n, dtype=np.intp), np.zeros(state.n)), {"Pearson": rows.pearson}
+    series, drawn = Series(np.zeros(state.n, dtype=np.intp)), {"Pearson": rows.pearson}
     if state.method.correlated:
         series, drawn["normalised"] = series_of(state), normalised(rows)
     codes = series.codes if by is None else source.groups("by", by)[0]

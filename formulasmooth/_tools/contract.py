@@ -31,8 +31,8 @@ def check_smoother(method: Build) -> None:
       ``e / (1 - h)``.
     - ``score`` and ``scores`` agree with the smoother that ``at`` gives.
 
-    ``method`` is a subclass of ``Tunable``. It is called as ``method(x, weights)``, where ``x`` has shape (n,
-    1) and ``weights`` has shape (n,). Use ``functools.partial`` to set other arguments.
+    ``method`` is a subclass of ``Tunable``. It is called as ``method(x, weights)``, where ``x`` has shape
+    (n, 1) and ``weights`` has shape (n,). Use ``functools.partial`` to set other arguments.
     """
     rng = np.random.default_rng(0)
     x, weights = rng.uniform(0, 10, (ROWS, 1)).round(1), rng.uniform(0.5, 3, ROWS)

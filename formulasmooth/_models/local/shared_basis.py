@@ -1,13 +1,13 @@
 """Many local fits at once, by matrix products.
 
-Over a box of targets, the weight of most rows is a smooth function of the target and its window's radius.
-Their weights at a few targets, the skeleton, then give those at all the others. This is cross approximation
-(Bebendorf 2000). The other rows are near the box or a window's edge, and are passed on to each half of it.
-
 Nearby points see nearly the same rows with nearly the same weights. Polynomials that are orthonormal for
 a block of points together are therefore close to orthonormal for each one, and in that basis the normal
 equations lose nothing. A large block gets them from the kernel matrix in pieces, and a small one from every
 weight. A point that loses digits is tried in a smaller block, and at last is fitted by the definition.
+
+Over a box of targets, the weight of most rows is a smooth function of the target and its window's radius.
+Their weights at a few targets, the skeleton, then give those at all the others. This is cross approximation
+(Bebendorf 2000). The other rows are near the box or a window's edge, and are passed on to each half of it.
 """
 
 from collections.abc import Callable, Iterator

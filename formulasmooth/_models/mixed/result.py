@@ -82,8 +82,8 @@ class MixedFit(BasisFit):
     def random_effects(self, se: bool = False) -> dict[str, pd.DataFrame]:
         """For each grouping factor, a frame of the effects with a row per level. R: ``ranef``.
 
-        ``se=True`` adds each effect's conditional standard deviation, in a column such as ``"(Intercept)
-        se"``. For a ``bs="re"`` smooth, it is the coefficient's standard error.
+        ``se=True`` adds each effect's conditional standard deviation, in a column such as
+        ``"(Intercept) se"``. For a ``bs="re"`` smooth, it is the coefficient's standard error.
 
         >>> fit = fs.lmer("weight ~ Time + (Time | Chick)", fs.datasets.load("chickweight"))
         >>> fit.random_effects(se=True)["Chick"].columns.tolist()
